@@ -1,0 +1,1 @@
+"""Nested cross-validation that shares its work."""

@@ -1,0 +1,101 @@
+"""Where arrays live: NumPy with Numba, or CuPy with CUDA C++. Always an argument, never a global."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module, resources
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import psutil
+
+Array: TypeAlias = Any
+"""A NumPy or a CuPy array, whichever the backend at hand uses."""
+
+Device: TypeAlias = Literal["cpu", "cuda"]
+
+_DEFAULT_SHARED_BYTES = 32 * 1024
+
+
+class NoGpuError(RuntimeError):
+    """CUDA was asked for and does not work here."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: Device
+    xp: Any
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device == "cuda"
+
+    def to_device(self, array: Array, dtype: Any = None) -> Array:
+        return self.xp.asarray(array, dtype=dtype)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return self.xp.asnumpy(array) if self.is_cuda else np.asarray(array)
+
+    def free_bytes(self) -> int:
+        if not self.is_cuda:
+            return int(psutil.virtual_memory().available)
+        free, _ = self.xp.cuda.runtime.memGetInfo()
+        return int(free + self.xp.get_default_memory_pool().free_bytes())
+
+    def max_shared_bytes(self) -> int:
+        """The most shared memory that one CUDA block may have, static included."""
+        return int(self.xp.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"])
+
+    def launch(
+        self, kernel: str, blocks: int, threads: int, *args: Any, shared_bytes: int = 0
+    ) -> None:
+        """Queue `kernel`, named "FILE.FUNCTION" after `kernels/cuda/FILE.cu`.
+
+        CuPy checks no argument: pass contiguous device arrays and NumPy scalars of the exact type.
+        """
+        if blocks == 0:
+            return
+        file, name = kernel.split(".")
+        function = _cuda_module(self.xp, file).get_function(name)
+        if shared_bytes > _DEFAULT_SHARED_BYTES:
+            function.max_dynamic_shared_size_bytes = shared_bytes
+        function((int(blocks),), (int(threads),), args, shared_mem=int(shared_bytes))
+
+
+CPU = Backend("cpu", np)
+
+
+@cache
+def _cuda_module(cupy: Any, file: str) -> Any:
+    source = resources.files("gpu_nestcv.kernels.cuda").joinpath(f"{file}.cu").read_text("utf-8")
+    return cupy.RawModule(code=source, options=("--std=c++17",))
+
+
+def cuda_backend() -> Backend:
+    """The CUDA backend, or a `NoGpuError` with the cause and the cure."""
+    try:
+        cupy = import_module("cupy")
+    except ImportError as error:
+        raise NoGpuError(
+            f"CuPy cannot be imported ({error}). Install this package with its cuda13 extra, "
+            'as in pip install ".[cuda13]", or cuda12 for a CUDA 12 driver; or use device="cpu".'
+        ) from error
+    try:
+        # Compiles and runs a kernel, so a missing toolkit shows here and not in mid-run.
+        float((cupy.zeros(1) + 1).sum())
+    except Exception as error:
+        raise NoGpuError(
+            f"CuPy finds no working GPU ({error}). Check that nvidia-smi lists a card, that "
+            "CUDA_VISIBLE_DEVICES does not hide it, and that the installed extra (cuda12 or "
+            'cuda13) matches the driver; or use device="cpu".'
+        ) from error
+    return Backend("cuda", cupy)
+
+
+def backend_for(device: Device) -> Backend:
+    return cuda_backend() if device == "cuda" else CPU
+
+
+def is_device_array(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] == "cupy"

@@ -1,0 +1,1 @@
+"""How it runs: planner, packer, driver, executor and worker."""

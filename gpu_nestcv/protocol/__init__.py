@@ -1,0 +1,1 @@
+"""What is evaluated: data, splits, metrics and searches."""

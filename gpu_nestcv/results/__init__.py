@@ -1,0 +1,1 @@
+"""What comes back: the result, its statistics, its findings and its summary."""

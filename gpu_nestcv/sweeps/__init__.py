@@ -1,0 +1,1 @@
+"""One sweep for each model family."""

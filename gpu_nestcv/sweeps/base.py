@@ -1,0 +1,179 @@
+"""The contract between the engine and a model family.
+
+A sweep fits many candidates on one training set and returns what each predicts. It knows nothing
+of nesting, metrics, threads or files.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+
+from gpu_nestcv.backend import Array, Backend, Device
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Shape:
+    train_rows: int
+    eval_rows: int
+    columns: int
+    n_classes: int  # 0 for regression
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float  # a rough guess for one CPU core; it orders work and picks the device
+    bytes: int  # peak working memory, the responses included and the problem's own X left out
+
+
+class Rows:
+    """Some rows of a table, or all of them. They are copied out only when `values` is read."""
+
+    def __init__(self, table: Any, index: Array | None = None) -> None:
+        self.table = table
+        self.index = index
+        self._values = table if index is None else None
+
+    @property
+    def values(self) -> Any:
+        """Shared with other problems: never write to it."""
+        if self._values is None:
+            self._values = self.table.take(self.index, axis=0)
+        return self._values
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of `Problem.train.table` that other problems of the run also train on."""
+
+    key: Hashable  # equal keys mean equal rows, targets and weights
+    rows: Array  # positions in the table
+    positions: Array  # the same rows, as positions in `Problem.y` and `Problem.weights`
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One training set, and candidates with equal `Sweep.share_key`."""
+
+    models: tuple[Any, ...]  # unfitted and seeded; shared, so clone one before you fit it
+    train: Rows
+    y: Array  # int32 positions in `classes`, each present; or float64 targets
+    weights: Array | None  # float64, none negative
+    evaluation: Rows
+    classes: np.ndarray | None  # the sorted labels of the training rows; None for regression
+    methods: frozenset[str]  # of "predict", "decision_function" and "predict_proba"
+    blocks: Callable[[], Sequence[Block]] | None = None  # a partition of the training rows
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the models of one problem predict. Models are named by position.
+
+    `responses[method][m]` is shaped like the result of that method of model m, except that a
+    classifier's "predict" gives positions in `Problem.classes`. The entries of declined and
+    failed models are never read, and `responses` may be empty if no other model is left.
+    """
+
+    responses: Mapping[str, Array] = field(default_factory=dict)
+    unconverged: Collection[int] = ()
+    declined: Mapping[int, str] = field(default_factory=dict)  # the user's estimator takes over
+    failed: Mapping[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def decline_all(cls, problem: Problem, reason: str) -> Outcome:
+        return cls(declined=dict.fromkeys(range(len(problem.models)), reason))
+
+
+class Cancelled(BaseException):
+    """The run was stopped. Not an `Exception`, so that it is never taken for a failed fit."""
+
+
+class Resources:
+    """What one run lends to its sweeps, on every thread of a process."""
+
+    def __init__(self, backend: Backend, max_bytes: int) -> None:
+        self.backend = backend
+        self.max_bytes = max_bytes
+        self.stop = np.zeros(1, np.int8)  # an array, so that Numba loops can watch it
+        self._shared: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def raise_if_stopped(self) -> None:
+        if self.stop[0]:
+            raise Cancelled
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute a small value once for the run. It must depend on `key` alone."""
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._shared:
+                self._shared[key] = compute()
+        return self._shared[key]
+
+
+class Sweep:
+    """One model family. Instances hold no state and serve many threads at once.
+
+    An outcome must depend on its problem alone, never on what else is in the same call.
+    """
+
+    name: ClassVar[str]
+    shares: ClassVar[str]  # for the plan: what is done once
+    devices: ClassVar[tuple[Device, ...]] = ("cpu", "cuda")
+
+    takes: ClassVar[Literal["dense", "densified", "anything"]] = "dense"
+    """What `Rows.values` holds.
+
+    "dense": a finite, C-ordered float32 or float64 array of the backend. The engine declines
+    any other input. "densified": the same, but sparse input is made dense first, for models that
+    treat both alike. "anything": what the user's estimator would get, on the host.
+    """
+
+    def serves(self, model: Any) -> bool:
+        """Whether the model is of this family. Subclasses are, so that `decline` can name them."""
+        raise NotImplementedError
+
+    def decline(self, model: Any) -> str | None:
+        """Why this model cannot be swept faithfully, or None. Its parameters are valid."""
+        raise NotImplementedError
+
+    def share_key(self, model: Any) -> Hashable:
+        """Equal for models that belong in one problem."""
+        raise NotImplementedError
+
+    def cost(self, models: Sequence[Any], shape: Shape, device: Device) -> Cost:
+        raise NotImplementedError
+
+    def solve(self, problem: Problem, resources: Resources) -> Outcome:
+        raise NotImplementedError
+
+    def run(self, problems: Sequence[Problem], resources: Resources) -> Iterator[Outcome]:
+        """An outcome for each problem, in order. Override it to solve them in one launch.
+
+        The costs of the problems of one call add up to no more than the memory budget.
+        """
+        for problem in problems:
+            resources.raise_if_stopped()
+            yield self.solve(problem, resources)
+
+
+def unsupported(model: Any, classes: Collection[type], handled: Collection[str]) -> str | None:
+    """The allow-list rule: an exact class, with every parameter handled or at its default."""
+    if type(model) not in classes:
+        return f"{type(model).__name__} is a subclass, which may fit differently"
+    for name, default in _defaults(type(model)).items():
+        value = getattr(model, name)
+        if name not in handled and not (type(value) is type(default) and value == default):
+            return f"{name}={value!r} is not supported"
+    return None
+
+
+@cache
+def _defaults(model_class: Any) -> dict[str, Any]:
+    return dict(model_class().get_params(deep=False))

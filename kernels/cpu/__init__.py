@@ -1,0 +1,1 @@
+"""Numba kernels. Helpers stay in the file of their caller, or the cache misses their edits."""

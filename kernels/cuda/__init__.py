@@ -1,0 +1,1 @@
+"""CUDA C++ kernels, compiled on first use by `Backend.launch`. They include no header."""
