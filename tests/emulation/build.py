@@ -1,0 +1,82 @@
+"""Builds kernels with g++, and keeps the libraries on disk by the hash of what went in."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+_FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-fno-exceptions", "-fno-strict-aliasing")
+# Both of these guards take a switch of stacks for an attack.
+_SCHEDULER_FLAGS = ("-U_FORTIFY_SOURCE", "-fcf-protection=none")
+_KERNEL_FLAGS = (
+    "-fwhole-program",  # drops the other kernels of the file, and their shared memory
+    "-fsanitize=bounds,integer-divide-by-zero",
+    "-nodefaultlibs",  # the scheduler has the handlers for those checks
+    "-ffp-contract=fast",  # NVRTC fuses multiply-adds too
+    "-fno-math-errno",
+    "-Werror=return-type",
+    "-Wno-pointer-arith",
+    "-Wl,-z,defs",
+)
+
+
+class CompileException(Exception):
+    pass
+
+
+def can_build():
+    return sys.platform == "linux" and shutil.which("g++") is not None
+
+
+@cache
+def scheduler():
+    return _build((_HERE / "fibers.cpp").read_text(), _SCHEDULER_FLAGS)
+
+
+def build_kernel(source, name, defines=()):
+    """A library for the one function `name` of a CUDA source."""
+    text = (
+        f'#include "cuda.h"\n#line 1 "{name}.cu"\n{source}\n'
+        f'#define KERNEL {name}\n#include "entry.h"\n'
+    )
+    libraries = (scheduler()._name, "-lm", "-lc", "-lgcc")
+    return _build(text, (*_KERNEL_FLAGS, *_fma_flags(), *defines, *libraries))
+
+
+def _build(text, flags):
+    headers = [path.read_text() for path in sorted(_HERE.glob("*.h"))]
+    digest = hashlib.sha256(repr((text, _FLAGS, flags, headers, _compiler())).encode())
+    library = _cache_folder() / f"{digest.hexdigest()[:32]}.so"
+    if not library.exists():
+        # Built aside and renamed, so that another process never loads half a file.
+        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+            draft = Path(folder, library.name)
+            command = ["g++", *_FLAGS, "-iquote", _HERE, "-o", draft, "-xc++", "-", "-xnone"]
+            result = subprocess.run([*command, *flags], input=text, capture_output=True, text=True)
+            if result.returncode:
+                raise CompileException(result.stderr)
+            draft.replace(library)
+    return ctypes.CDLL(str(library))
+
+
+def _cache_folder():
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpu_nestcv_tests")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@cache
+def _compiler():
+    return platform.machine(), subprocess.check_output(["g++", "--version"])
+
+
+@cache
+def _fma_flags():
+    return ("-mfma",) if "fma" in Path("/proc/cpuinfo").read_text().split() else ()
