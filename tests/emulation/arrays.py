@@ -14,8 +14,9 @@ _HOST_PARAMETERS = {"axis", "indices_or_sections", "kth", "newshape", "repeats",
 # These may be host arrays, which CuPy uploads.
 _UPLOADED_PARAMETERS = {("take", "indices")}
 # These must be device arrays, or lists of them, where NumPy takes numbers and lists too.
-_ARRAY_PARAMETERS = {"a", "a1", "a2", "ar", "arr", "b", "condition", "element", "keys", "m"}
+_ARRAY_PARAMETERS = {"a", "a1", "a2", "ar", "arr", "b", "condition", "element", "keys"}
 _ARRAY_PARAMETERS |= {"test_elements", "tup", "weights"}
+_TAKE_NUMBERS = {"allclose", "isclose", "ndim", "shape"}
 
 
 class ndarray:
@@ -42,6 +43,10 @@ class ndarray:
     def flags(self):
         flags = self._host.flags
         return SimpleNamespace(c_contiguous=flags.c_contiguous, f_contiguous=flags.f_contiguous)
+
+    @property
+    def flat(self):
+        return _Flat(self._host)
 
     @property
     def __cuda_array_interface__(self):
@@ -72,6 +77,9 @@ class ndarray:
     def __array_ufunc__(self, function, method, *args, **kwargs):
         if function.__name__ not in api.UFUNCS.split():
             return NotImplemented
+        if function.__name__.startswith(("less", "greater", "equal", "not_equal")):
+            # NumPy turns its scalar into a 0-d array before it compares.
+            args = [x[()] if isinstance(x, np.ndarray) and x.ndim == 0 else x for x in args]
         return getattr(ufunc(function), method)(*args, **kwargs)
 
     def __array_function__(self, function, types, args, kwargs):
@@ -123,6 +131,19 @@ class ndarray:
 
     def __reduce__(self):
         return upload, (self.get(order="A"),)
+
+
+class _Flat:
+    """As far as `matrix.flat[::n + 1] += shift` needs."""
+
+    def __init__(self, host):
+        self._host = host
+
+    def __getitem__(self, key):
+        return wrap(self._host.flat[key])
+
+    def __setitem__(self, key, value):
+        self._host.flat[key] = _operand(value)
 
 
 def upload(host):
@@ -204,7 +225,7 @@ def _argument(function, parameter, value):
         if any(on_device):
             raise TypeError(f"{function}: {parameter} must be on the host")
         return value
-    if parameter in _ARRAY_PARAMETERS and value is not None:
+    if parameter in _ARRAY_PARAMETERS and value is not None and function not in _TAKE_NUMBERS:
         is_array = all(on_device) if parameter == "tup" else isinstance(value, ndarray)
         if not is_array:
             raise TypeError(f"{function}: {parameter} must be on the device, got {type(value)}")

@@ -264,7 +264,7 @@ void fail(const char* problem, int line) {
 }
 
 extern "C" size_t static_shared_bytes(char* (*anchor)()) {
-  return static_shared(anchor()).bytes - sizeof(char);
+  return (static_shared(anchor()).bytes - 1) / 16 * 16;  // less the anchor and its padding
 }
 
 // Returns what went wrong, or null.

@@ -33,6 +33,10 @@ extern "C" __global__ void __launch_bounds__(NARROW) votes(unsigned* out) {
 
 extern "C" __global__ void product(float a, float b, float* out) { *out = a * b; }
 
+extern "C" __global__ void unfused(double a, double c, double* out) {
+  *out = __dadd_rn(__dmul_rn(a, a), c);
+}
+
 extern "C" __global__ void unwritten_shared(float* out) {
   __shared__ float values[256];
   out[blockIdx.x] = values[threadIdx.x];

@@ -25,6 +25,7 @@ REFUSED = {
     "ufunc mask": lambda xp, x: xp.divide(x, x, out=x, where=x > 0),
     "ufunc method": lambda xp, x: xp.maximum.accumulate(x),
     "sort kind": lambda xp, x: xp.argsort(x, kind="mergesort"),
+    "device repeats": lambda xp, x: xp.repeat(x, x.argsort()),
     "lexsort tuple": lambda xp, x: xp.lexsort((x, x)),
     "strings": lambda xp, x: xp.asarray(["a", "b"]),
     "objects": lambda xp, x: x.astype(object),
@@ -45,7 +46,15 @@ def test_a_scatter_with_no_single_winner_is_refused(emulated_cuda):
 
 def test_results_stay_on_the_device(cuda):
     x = cuda.to_device(HOST)
-    for result in (x.sum(), x[0], x @ x, np.exp(x), np.sum(x), cuda.xp.count_nonzero(x)):
+    for result in (
+        x.sum(),
+        x[0],
+        x @ x,
+        np.float64(2) < x,
+        np.exp(x),
+        np.sum(x),
+        cuda.xp.count_nonzero(x),
+    ):
         assert is_device_array(result)
     assert pickle.loads(pickle.dumps(np.float32(2) * x)).tolist() == [6, 2, 4]
 

@@ -37,6 +37,12 @@ def test_denormal_floats_are_flushed_in_kernels_only(cuda):
     assert out.item() == 0 < tiny * tiny
 
 
+def test_rounded_arithmetic_is_not_fused(cuda):
+    out, a = cuda.xp.empty(1), np.float64(0.1)
+    sample(cuda, "unfused")((1,), (1,), (a, -(a * a), out))
+    assert out.item() == 0
+
+
 def test_any_thread_may_launch(emulated_cuda):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(row_sums, [emulated_cuda] * 40))
