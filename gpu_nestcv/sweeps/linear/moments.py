@@ -1,0 +1,132 @@
+"""Weighted means and centred cross-products of [X | targets]: all that least squares needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpu_nestcv.backend import Array, Device
+from gpu_nestcv.sweeps.base import Block, Problem, Resources, Rows
+from gpu_nestcv.sweeps.linear.tiles import count, read, tile_rows, tiles
+
+# The moments of blocks are kept for the whole run, so they must be small.
+_MAX_SHARED_COLUMNS = 512
+_CENTRE_SAMPLE = 64
+
+
+@dataclass(frozen=True)
+class Moments:
+    weight: float
+    mean: Array  # (columns + outputs,)
+    scatter: Array  # the weighted sum over rows of outer(row - mean, row - mean)
+
+    def about_zero(self) -> Moments:
+        """The uncentred products, for a model with no intercept."""
+        scatter = self.scatter + self.weight * self.mean[:, None] * self.mean
+        return Moments(self.weight, 0 * self.mean, scatter)
+
+
+def training_moments(
+    problem: Problem, weights: Array | None, resources: Resources, *, key: Hashable | None
+) -> Moments:
+    """The moments of the training rows, added up from those of shared blocks where that pays.
+
+    `key` names whatever made `weights` out of the problem's own; None forbids sharing.
+    """
+    table, columns = problem.train.table, problem.train.table.shape[1]
+    encode = partial(encode_targets, classes=problem.classes, xp=resources.backend.xp)
+    shareable = key is not None and columns <= _MAX_SHARED_COLUMNS
+    blocks = problem.blocks() if shareable and problem.blocks is not None else ()
+    if not blocks or len(blocks) * columns > len(problem.y):
+        return _measure(problem.train, problem.y, weights, encode, resources)
+
+    def measure(block: Block) -> Moments:
+        own = None if weights is None else weights[block.positions]
+        return _measure(Rows(table, block.rows), problem.y[block.positions], own, encode, resources)
+
+    # A rare class may be missing from some splits, which changes the targets' encoding.
+    labels = None if problem.classes is None else tuple(problem.classes.tolist())
+    parts = [
+        resources.shared(("moments", block.key, labels, key), partial(measure, block))
+        for block in blocks
+    ]
+    return _combine(parts, resources.backend.xp)
+
+
+def encode_targets(y: Array, classes: np.ndarray | None, xp: Any) -> Array:
+    """Shape (rows, outputs). A class is a column of -1 and 1; two classes need only one."""
+    if classes is None:
+        return y[:, None]
+    coded = xp.arange(1 if len(classes) == 2 else 0, len(classes))
+    return 2.0 * (y[:, None] == coded) - 1.0
+
+
+def weighted_mean(values: Array, weights: Array) -> Array:
+    """Taken about the heaviest row, so that a constant column gives exactly its value."""
+    origin = values[int(weights.argmax())]
+    return origin + weights @ (values - origin) / weights.sum()
+
+
+def moments_bytes(rows: int, width: int, device: Device) -> int:
+    return 8 * (5 * width**2 + 4 * min(rows, _tile_length(width, device)) * width + 4 * rows)
+
+
+def _tile_length(width: int, device: Device) -> int:
+    # Short tiles of a wide table would spend their time on adding up the products.
+    return max(tile_rows(width, device), min(4 * width, 4096))
+
+
+def _measure(
+    rows: Rows,
+    y: Array,
+    weights: Array | None,
+    encode: Callable[[Array], Array],
+    resources: Resources,
+) -> Moments:
+    """One pass over the rows, about a centre that is close to their mean."""
+    xp, n, columns = resources.backend.xp, count(rows), rows.table.shape[1]
+    width = columns + encode(y[:1]).shape[1]
+    if n == 0 or (weights is not None and not bool(weights.any())):
+        return Moments(0.0, xp.zeros(width), xp.zeros((width, width)))
+
+    sample = xp.arange(0, n, max(1, n // _CENTRE_SAMPLE))
+    if weights is not None:
+        sample[0] = int(weights.argmax())
+    centre = weighted_mean(
+        xp.concatenate([read(rows, sample), encode(y[sample])], axis=1),
+        xp.ones(len(sample)) if weights is None else weights[sample],
+    )
+
+    # The last column is all ones, so that the same product gives the sums and the total weight.
+    length = min(n, _tile_length(width, resources.backend.device))
+    buffer = xp.empty((length, width + 1))
+    products = xp.zeros((width + 1, width + 1))
+    for place, values in tiles(rows, length, resources):
+        tile = buffer[: len(values)]
+        xp.subtract(values, centre[:columns], out=tile[:, :columns])
+        xp.subtract(encode(y[place]), centre[columns:], out=tile[:, columns:width])
+        tile[:, width] = 1.0
+        if weights is not None:
+            tile *= xp.sqrt(weights[place])[:, None]
+        products += tile.T @ tile
+    weight = float(products[width, width])
+    shift = products[width, :width] / weight
+    scatter = products[:width, :width] - weight * shift[:, None] * shift
+    return Moments(weight, centre + shift, scatter)
+
+
+def _combine(parts: Sequence[Moments], xp: Any) -> Moments:
+    """The scatter within the parts plus that between their means. Nothing is ever subtracted."""
+    parts = [part for part in parts if part.weight > 0]
+    weights = xp.asarray([part.weight for part in parts])
+    means = xp.stack([part.mean for part in parts])
+    mean = weighted_mean(means, weights)
+    spread = (means - mean) * xp.sqrt(weights)[:, None]
+    scatter = spread.T @ spread
+    for part in parts:
+        scatter += part.scatter
+    return Moments(sum(part.weight for part in parts), mean, scatter)

@@ -1,0 +1,67 @@
+"""What fitted linear models predict."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from gpu_nestcv.backend import Array, Device
+from gpu_nestcv.sweeps.base import Resources, Rows, Shape
+from gpu_nestcv.sweeps.linear.tiles import count, tile_rows, tiles
+
+
+def n_outputs(n_classes: int) -> int:
+    """Regression and two classes need one linear function; more classes need one each."""
+    return n_classes if n_classes > 2 else 1
+
+
+def linear_scores(rows: Rows, coef: Array, intercept: Array, resources: Resources) -> Array:
+    """(models, outputs, columns) and (models, outputs) give (models, outputs, rows)."""
+    xp = resources.backend.xp
+    models, outputs, columns = coef.shape
+    flat = xp.ascontiguousarray(coef.reshape(-1, columns).T)
+    offset = intercept.reshape(-1, 1)
+    scores = xp.empty((models * outputs, count(rows)))
+    for place, values in tiles(rows, tile_rows(columns, resources.backend.device), resources):
+        xp.add((values @ flat).T, offset, out=scores[:, place])
+    return scores.reshape(models, outputs, count(rows))
+
+
+def class_responses(scores: Array, methods: Collection[str], xp: Any) -> dict[str, Array]:
+    binary = scores.shape[1] == 1
+    responses = {}
+    if "predict" in methods:
+        codes = scores[:, 0] > 0 if binary else scores.argmax(axis=1)
+        responses["predict"] = codes.astype(np.int32)
+    if "decision_function" in methods:
+        values = scores[:, 0] if binary else scores.transpose(0, 2, 1)
+        responses["decision_function"] = xp.ascontiguousarray(values)
+    if "predict_proba" in methods:
+        values = probabilities(scores, xp)
+        by_class = [1 - values[:, 0], values[:, 0]] if binary else list(values.transpose(1, 0, 2))
+        responses["predict_proba"] = xp.stack(by_class, axis=2)
+    return responses
+
+
+def probabilities(scores: Array, xp: Any) -> Array:
+    """Outputs are on the last axis but one. A single output gives the second class's chance."""
+    if scores.shape[-2] == 1:
+        with np.errstate(over="ignore"):
+            return 1 / (1 + xp.exp(-scores))
+    values = xp.exp(scores - scores.max(axis=-2, keepdims=True))
+    values /= values.sum(axis=-2, keepdims=True)
+    return values
+
+
+def responses_bytes(n_models: int, shape: Shape, device: Device) -> int:
+    """Scores, every method's response and their temporaries."""
+    functions = n_models * n_outputs(shape.n_classes)
+    tile = min(shape.eval_rows, tile_rows(shape.columns, device))
+    copies = 7 if shape.n_classes else 1
+    return 8 * (
+        copies * functions * shape.eval_rows
+        + tile * (3 * shape.columns + functions)
+        + functions * shape.columns
+    )
