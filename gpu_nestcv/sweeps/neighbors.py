@@ -1,0 +1,227 @@
+"""Nearest neighbours: one search at the largest k serves every k and both weightings.
+
+Where rows tie at the k-th distance, scikit-learn's pick depends on its algorithm and on k. So each
+query for which the pick could change an answer is put to the user's estimator, at that very k.
+Voting is on the host for both backends: it grows with the queries, not with the pairs of rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.utils.extmath import weighted_mode
+
+from gpu_nestcv.backend import Array, Device
+from gpu_nestcv.sweeps.base import Cost, Outcome, Problem, Resources, Shape, Sweep, unsupported
+from gpu_nestcv.sweeps.neighbors_search import Search, forces_brute, search_bytes, search_seconds
+
+_CLASSES = (KNeighborsClassifier, KNeighborsRegressor)
+_HANDLED = ("n_neighbors", "weights", "algorithm", "leaf_size", "p", "metric", "n_jobs")
+_METRICS = (
+    *("minkowski", "euclidean", "l2", "manhattan", "cityblock", "l1"),
+    *("chebyshev", "cosine", "canberra", "hamming"),
+)
+_SPARE = 6  # neighbours beyond the largest k, to see where a tie ends
+_TILE_ROWS = 4096
+_VOTE_TOLERANCE = 1e-6  # scikit-learn's distances between float32 rows are rounded to float32
+
+
+class NeighborsSweep(Sweep):
+    name = "neighbors"
+    shares = "one search for every k and both weightings"
+
+    def serves(self, model: Any) -> bool:
+        return isinstance(model, _CLASSES)
+
+    def decline(self, model: Any) -> str | None:
+        if reason := unsupported(model, _CLASSES, _HANDLED):
+            return reason
+        if model.n_neighbors is None:
+            return "n_neighbors=None is not supported"
+        if model.weights not in ("uniform", "distance"):
+            return f"weights={model.weights!r} is not supported"
+        if model.metric not in _METRICS:
+            return f"metric={model.metric!r} is not supported"
+        if model.metric == "minkowski" and (model.p is None or model.p < 1):
+            return f"p={model.p!r} is not supported"
+        return None
+
+    def share_key(self, model: Any) -> Hashable:
+        power = model.p if model.metric == "minkowski" else None
+        return type(model).__name__, model.metric, power, model.algorithm, model.leaf_size
+
+    def cost(self, models: Sequence[Any], shape: Shape, device: Device) -> Cost:
+        ks = [min(int(model.n_neighbors), shape.train_rows) for model in models]
+        count = max(ks) + _SPARE
+        voting = 2e-4 * len(models) + shape.eval_rows * (5e-9 * sum(ks) + 5e-8 * count)
+        tile_rows = min(shape.eval_rows, _TILE_ROWS)
+        lists = 8 * tile_rows * (12 * count + 6 * shape.n_classes)
+        responses = 8 * len(models) * shape.eval_rows * (shape.n_classes + 1)
+        return Cost(
+            search_seconds(models[0], shape, count) + voting,
+            search_bytes(models[0], shape, tile_rows, device) + lists + responses,
+        )
+
+    def solve(self, problem: Problem, resources: Resources) -> Outcome:
+        if "decision_function" in problem.methods:
+            return Outcome.decline_all(problem, "neighbours have no decision_function")
+        train, queries = problem.train.values, problem.evaluation.values
+        failed = {}
+        by_algorithm: dict[bool, dict[int, Any]] = {}
+        for position, model in enumerate(problem.models):
+            if model.n_neighbors > len(train):
+                failed[position] = (
+                    f"n_neighbors={model.n_neighbors} is more than the {len(train)} training rows"
+                )
+            else:
+                by_algorithm.setdefault(forces_brute(model, len(train)), {})[position] = model
+
+        responses = _empty_responses(problem, len(queries))
+        for models in by_algorithm.values():
+            voter = _Voter(problem, models, resources)
+            for first in range(0, len(queries), _TILE_ROWS):
+                tile = slice(first, first + _TILE_ROWS)
+                try:
+                    voter.answer(queries[tile], {m: out[:, tile] for m, out in responses.items()})
+                except ValueError as error:  # such as a metric that the algorithm does not take
+                    return Outcome.decline_all(problem, f"the shared search failed: {error}")
+        to_device = resources.backend.to_device
+        return Outcome({method: to_device(out) for method, out in responses.items()}, failed=failed)
+
+
+def _empty_responses(problem: Problem, n_queries: int) -> dict[str, np.ndarray]:
+    shape = (len(problem.models), n_queries)
+    if problem.classes is None:
+        return {"predict": np.zeros(shape)}
+    layouts = {
+        "predict": (shape, "int32"),
+        "predict_proba": ((*shape, len(problem.classes)), "float64"),
+    }
+    return {method: np.zeros(*layouts[method]) for method in problem.methods}
+
+
+@dataclass(frozen=True)
+class _Ties:
+    """The queries whose k-th and next neighbours tie, with more than one target among the tied."""
+
+    rows: np.ndarray
+    swaps: np.ndarray  # for each, the most neighbours that another pick could replace
+
+
+class _Voter:
+    """Answers for models that would all search by the same algorithm."""
+
+    def __init__(self, problem: Problem, models: dict[int, Any], resources: Resources) -> None:
+        self.models = models
+        self.search = Search(next(iter(models.values())), problem.train.values, resources)
+        self.to_host = resources.backend.to_host
+        self.y = self.to_host(problem.y)
+        self.n_classes = 0 if problem.classes is None else len(problem.classes)
+        self.labels_only = self.n_classes > 0 and "predict_proba" not in problem.methods
+
+    def answer(self, queries: Array, out: dict[str, np.ndarray]) -> None:
+        """Fill `out[method][model]`."""
+        ks = sorted({int(model.n_neighbors) for model in self.models.values()})
+        distances, indices = self.search.nearest(queries, min(ks[-1] + _SPARE, len(self.y)))
+        queries, targets = self.to_host(queries), self.y[indices]
+        weightings = {model.weights for model in self.models.values()}
+        weights = {name: _weights(distances, name) for name in weightings}
+        for k in ks:
+            self.search.resources.raise_if_stopped()
+            models = {m: model for m, model in self.models.items() if model.n_neighbors == k}
+            ties = _find_ties(distances, targets, k, self.search.tolerance, len(self.y))
+            doubtful = np.zeros(len(queries), bool)
+            for position, model in models.items():
+                first_k = weights[model.weights][:, :k]
+                totals = self._vote(targets[:, :k], first_k, out, (position, slice(None)))
+                doubtful |= self._doubt(totals, first_k, ties, model.weights)
+            if doubtful.any():
+                self._settle(queries, np.flatnonzero(doubtful), k, models, out)
+
+    def _vote(
+        self, targets: np.ndarray, weights: np.ndarray, out: dict[str, np.ndarray], where: Any
+    ) -> np.ndarray:
+        """Write the answers to `out[method][where]`, and return the weighted totals."""
+        if not self.n_classes:
+            totals = (targets * weights).sum(axis=1)
+            out["predict"][where] = totals / weights.sum(axis=1)
+            return totals
+        cells = targets + self.n_classes * np.arange(len(targets))[:, None]
+        totals = np.bincount(cells.ravel(), weights.ravel(), len(targets) * self.n_classes)
+        totals = totals.reshape(-1, self.n_classes)
+        if "predict" in out:
+            out["predict"][where] = totals.argmax(axis=1)
+        if "predict_proba" in out:
+            out["predict_proba"][where] = totals / totals.sum(axis=1, keepdims=True)
+        return totals
+
+    def _doubt(
+        self, totals: np.ndarray, weights: np.ndarray, ties: _Ties, weighting: str
+    ) -> np.ndarray:
+        """The queries to which another pick among ties, or rounding, could give another answer."""
+        doubtful = np.zeros(len(totals), bool)
+        # A neighbour at distance zero leaves those further away without any weight.
+        at_stake = 2 * ties.swaps * weights[ties.rows, -1] * (1 + _VOTE_TOLERANCE)
+        doubtful[ties.rows] = at_stake > 0
+        if self.n_classes < 2 or (weighting == "uniform" and not len(ties.rows)):
+            return doubtful
+        second, best = np.sort(totals, axis=1)[:, -2:].T
+        lead = best - second
+        if weighting == "distance":
+            lead -= _VOTE_TOLERANCE * best
+        if self.labels_only:
+            doubtful[ties.rows] &= lead[ties.rows] <= at_stake
+        return doubtful | (lead < 0)
+
+    def _settle(
+        self,
+        queries: np.ndarray,
+        rows: np.ndarray,
+        k: int,
+        models: dict[int, Any],
+        out: dict[str, np.ndarray],
+    ) -> None:
+        """Vote again on `rows`, among the k neighbours that scikit-learn picks."""
+        distances, indices = self.search.ask_sklearn(queries, rows, k)
+        targets = self.y[indices]
+        for position, model in models.items():
+            weights = _weights(distances, model.weights)
+            self._vote(targets, weights, out, (position, rows))
+            if self.n_classes and model.weights == "distance" and "predict" in out:
+                # Its `predict` adds the weights in another order, which can tip a level vote.
+                out["predict"][position, rows] = weighted_mode(targets, weights, axis=1)[0][:, 0]
+
+
+def _weights(distances: np.ndarray, weighting: str) -> np.ndarray:
+    if weighting == "uniform":
+        return np.ones(distances.shape)
+    with np.errstate(divide="ignore", over="ignore"):
+        weights = 1.0 / distances
+    # Neighbours at distance zero share the whole vote.
+    has_twin = np.isinf(weights[:, 0])
+    weights[has_twin] = np.isinf(weights[has_twin])
+    if not weights[:, 0].all():
+        raise ValueError("the distances overflow")
+    return weights
+
+
+def _find_ties(
+    distances: np.ndarray, targets: np.ndarray, k: int, tolerance: float, n_train: int
+) -> _Ties:
+    if k == n_train:
+        return _Ties(np.zeros(0, int), np.zeros(0, int))
+    rows = np.flatnonzero(distances[:, k] <= distances[:, k - 1] * (1 + tolerance))
+    distances, targets = distances[rows], targets[rows]
+    could_leave = distances * (1 + tolerance) >= distances[:, k, None]
+    could_enter = distances <= distances[:, k - 1, None] * (1 + tolerance)
+    tied = could_leave & could_enter
+    # A tie that reaches the end of the list may go on, among rows with any target.
+    is_open = tied[:, -1] & (distances.shape[1] < n_train)
+    matters = is_open | (tied & (targets != targets[:, k, None])).any(axis=1)
+    inside, outside = tied[:, :k].sum(axis=1), tied[:, k:].sum(axis=1)
+    swaps = np.where(is_open, inside, np.minimum(inside, outside))
+    return _Ties(rows[matters], swaps[matters])

@@ -1,0 +1,233 @@
+"""The shared search must give each k what the user's own estimator gives, ties included."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsClassifier
+from threadpoolctl import threadpool_limits
+
+from gpu_nestcv.backend import CPU
+from gpu_nestcv.sweeps import neighbors, neighbors_search
+from gpu_nestcv.sweeps.base import Cancelled, Resources, Shape
+from gpu_nestcv.sweeps.neighbors import NeighborsSweep
+from gpu_nestcv.sweeps.neighbors_search import Search
+from tests.sweeps.tools import make_problem, run_sweep
+
+SWEEP = NeighborsSweep()
+KINDS = ["smooth", "integers", "binary", "duplicates", "offset", "outliers", "tiny", "huge"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    # scikit-learn's pick among ties also depends on its number of threads.
+    with threadpool_limits(1):
+        yield
+
+
+def features(kind, rows, columns, rng):
+    X = rng.normal(size=(rows, columns))
+    if kind == "integers":
+        return X.round()
+    if kind == "binary":
+        return (X > 1).astype(float)
+    if kind == "duplicates":
+        # Sixteenths multiply exactly, so no BLAS can round a duplicate away from zero.
+        return (16 * X).round()[rng.integers(rows // 3, size=rows)] / 16
+    if kind == "offset":
+        return (16 * X).round() / 16 + 2.0**19
+    if kind == "outliers":
+        X[[0, -1], 0] = [9999999999, -1e6]
+    return X * {"tiny": 1e-25, "huge": 1e17}.get(kind, 1)
+
+
+def grid(n_classes, ks, **options):
+    model_class = KNeighborsClassifier if n_classes else KNeighborsRegressor
+    return [model_class(k, weights=w, **options) for k in ks for w in ("uniform", "distance")]
+
+
+def check(backend, models, X, n_train, n_classes, methods=("predict",), seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(n_train) % n_classes if n_classes else rng.normal(size=n_train).round()
+    X, X_eval = X[:n_train], X[n_train:]
+    problem = make_problem(backend, models, X, y, X_eval, methods=methods)
+    outcome, responses = run_sweep(SWEEP, backend, problem)
+    assert not outcome.declined and not outcome.failed
+    assert set(responses) == set(methods)
+    fitted = [clone(model).fit(X, y) for model in models]
+    for method, got in responses.items():
+        expected = np.array([getattr(model, method)(X_eval) for model in fitted])
+        assert got.flags.c_contiguous and got.shape == expected.shape
+        tolerance = 1e-6 if X.dtype == np.float32 else 1e-9
+        np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_agrees_on_hard_data(backend, kind):
+    X = features(kind, 80, 17, np.random.default_rng(0))
+    check(backend, grid(3, [1, 4]), X, 70, 3, ["predict", "predict_proba"])
+
+
+@settings(max_examples=60)
+@given(
+    kind=st.sampled_from(KINDS),
+    columns=st.sampled_from([1, 3, 18]),
+    n_classes=st.sampled_from([0, 2, 5]),
+    ks=st.lists(st.integers(1, 12) | st.integers(1, 90), min_size=1, max_size=3),
+    algorithm=st.sampled_from(["auto", "brute", "kd_tree", "ball_tree"]),
+    p=st.sampled_from([2, 2, 2, 1, 3, np.inf]),
+    dtype=st.sampled_from([np.float64, np.float32]),
+    probabilities=st.booleans(),
+    seed=st.integers(0, 1000),
+)
+def test_any_grid_agrees(kind, columns, n_classes, ks, algorithm, p, dtype, probabilities, seed):
+    if dtype == np.float32 and kind in ("tiny", "huge"):
+        dtype = np.float64  # scikit-learn's own powers leave the range of float32
+    X = features(kind, 130, columns, np.random.default_rng(seed)).astype(dtype)
+    methods = ["predict_proba"] if n_classes and probabilities else ["predict"]
+    check(CPU, grid(n_classes, ks, algorithm=algorithm, p=p), X, 90, n_classes, methods, seed)
+
+
+@pytest.mark.parametrize("p", [1, 2, np.inf])
+def test_float32_regression_under_each_norm(backend, p):
+    X = features("integers", 60, 4, np.random.default_rng(1)).astype(np.float32) / 10
+    check(backend, grid(0, [2, 5], p=p, algorithm="brute"), X, 50, 0)
+
+
+@pytest.mark.parametrize("metric", ["l2", "cityblock", "cosine", "canberra", "hamming"])
+def test_other_metrics(metric):
+    X = features("integers", 140, 5, np.random.default_rng(2))
+    check(CPU, grid(3, [1, 4, 9], metric=metric), X, 100, 3, ["predict", "predict_proba"])
+
+
+@pytest.mark.parametrize("columns", [3, 18])
+@pytest.mark.parametrize("n_classes", [0, 2, 6])
+def test_ties_follow_the_pick_at_each_k(columns, n_classes):
+    X = features("integers", 900, columns, np.random.default_rng(3))
+    check(CPU, grid(n_classes, [1, 2, 5, 16, 300]), X, 600, n_classes)
+
+
+def test_rounding_that_scikit_learn_suffers_is_kept():
+    X = features("smooth", 300, 20, np.random.default_rng(4)) + 1e7
+    check(CPU, grid(0, [1, 5]), X, 200, 0)
+
+
+@pytest.mark.parametrize("rows", [[3], [0, 17, 40], [50], [5, 48, 50], range(51)])
+def test_a_few_rows_are_asked_as_if_among_all(rows):
+    X = features("smooth", 307, 40, np.random.default_rng(4))
+    train, queries, rows = X[:256], X[256:], np.array(rows)
+    distances, indices = KNeighborsRegressor().fit(train, train[:, 0]).kneighbors(queries)
+    found = Search(KNeighborsRegressor(), train, Resources(CPU, 0)).ask_sklearn(queries, rows, 5)
+    np.testing.assert_array_equal(found[0], distances[rows])
+    np.testing.assert_array_equal(found[1], indices[rows])
+
+
+def test_one_class_and_every_row(backend):
+    X = features("smooth", 9, 2, np.random.default_rng(5))
+    check(backend, grid(1, [1, 6]), X, 6, 1, ["predict", "predict_proba"])
+
+
+def test_data_without_ties_needs_no_help(backend, monkeypatch):
+    monkeypatch.delattr(Search, "_kneighbors")
+    X = features("smooth", 70, 20, np.random.default_rng(6))
+    check(backend, grid(2, [1, 2, 8]), X, 60, 2, ["predict", "predict_proba"])
+
+
+def test_tiles_and_chunks_change_nothing(backend, monkeypatch):
+    monkeypatch.setattr(neighbors, "_TILE_ROWS", 11)
+    monkeypatch.setattr(neighbors_search, "_CPU_TILE_ROWS", 4)
+    monkeypatch.setattr(neighbors_search, "_CPU_CHUNK_ROWS", 37)
+    monkeypatch.setattr(neighbors_search, "_cuda_tile_rows", lambda *_: 9)
+    X = features("smooth", 315, 16, np.random.default_rng(7))
+    check(backend, grid(0, [1, 3]), X, 300, 0)
+
+
+@pytest.mark.parametrize("kind", KINDS[:-1])
+def test_the_cpu_screen_misses_no_neighbour(kind):
+    X = features(kind, 3050, 6, np.random.default_rng(8))
+    X[1500:3025] += 1e4 * (kind == "smooth")  # two clusters, so that no centre suits both
+    train, queries = X[:3000], X[3000:]
+    squares, indices = Search(KNeighborsRegressor(), train, Resources(CPU, 0))._on_cpu(queries, 20)
+    every = ((queries[:, None] - train) ** 2).sum(axis=2)
+    np.testing.assert_allclose(squares, np.sort(every)[:, :20], rtol=1e-14)
+    np.testing.assert_allclose(squares, np.take_along_axis(every, indices, 1), rtol=1e-14)
+    assert all(len(set(row)) == 20 for row in indices)
+
+
+def test_the_cuda_selection_is_a_stable_sort(cuda):
+    # More rows than a block has threads squared, so that each thread's loops go round.
+    X = features("integers", 17_002, 2, np.random.default_rng(9))
+    train, queries = X[:-2], X[-2:] + 3
+    search = Search(KNeighborsRegressor(), cuda.to_device(train), Resources(cuda, 0))
+    squares, indices = search._on_cuda(cuda.to_device(queries), 40)
+    every = ((queries[:, None] - train) ** 2).sum(axis=2)
+    np.testing.assert_array_equal(indices, np.argsort(every, kind="stable")[:, :40])
+    np.testing.assert_array_equal(squares, np.sort(every)[:, :40])
+
+
+def test_a_k_above_the_rows_fails_alone(backend):
+    X = features("smooth", 12, 3, np.random.default_rng(10))
+    y = np.arange(8.0)
+    models = [KNeighborsRegressor(9), KNeighborsRegressor(8)]
+    outcome, responses = run_sweep(SWEEP, backend, make_problem(backend, models, X[:8], y, X[8:]))
+    assert list(outcome.failed) == [0] and "8 training rows" in outcome.failed[0]
+    np.testing.assert_allclose(responses["predict"][1], y.mean())
+
+
+def test_a_search_that_scikit_learn_refuses_is_declined():
+    X = features("smooth", 30, 3, np.random.default_rng(11))
+    models = grid(0, [2], metric="cosine", algorithm="kd_tree")
+    outcome, _ = run_sweep(SWEEP, CPU, make_problem(CPU, models, X, X[:, 0], X))
+    assert len(outcome.declined) == 2
+
+
+def test_a_stop_ends_the_search(backend):
+    X = features("smooth", 30, 3, np.random.default_rng(12))
+    resources = Resources(backend, 2**30)
+    resources.stop[0] = 1
+    with pytest.raises(Cancelled):
+        SWEEP.solve(make_problem(backend, grid(0, [2]), X, X[:, 0], X), resources)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weights": np.ones_like},
+        {"metric": "precomputed"},
+        {"metric": "braycurtis"},
+        {"metric": np.dot},
+        {"metric_params": {"w": [1, 2]}},
+        {"p": 0.5},
+        {"n_neighbors": None},
+    ],
+)
+def test_declines_by_name(options):
+    assert SWEEP.decline(KNeighborsClassifier(**options)).startswith(next(iter(options)))
+
+
+def test_serves_only_its_own_classes():
+    subclass = type("Mine", (KNeighborsClassifier,), {})()
+    assert SWEEP.serves(subclass) and "subclass" in SWEEP.decline(subclass)
+    assert not SWEEP.serves(RadiusNeighborsClassifier())
+
+
+def test_whatever_steers_the_search_splits_the_grid():
+    options = [{}, {"p": 1}, {"metric": "cosine"}, {"algorithm": "brute"}, {"leaf_size": 5}]
+    assert len({SWEEP.share_key(KNeighborsClassifier(**o)) for o in options}) == len(options)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_cost_covers_the_memory(metric):
+    X = features("binary", 3000, 20, np.random.default_rng(13))
+    models = grid(4, [3, 40], metric=metric)
+    methods = ["predict", "predict_proba"]
+    problem = make_problem(CPU, models, X[:2000], np.arange(2000) % 4, X[2000:], methods=methods)
+    run_sweep(SWEEP, CPU, problem)  # compiling takes memory too
+    tracemalloc.start()
+    run_sweep(SWEEP, CPU, problem)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= SWEEP.cost(models, Shape(2000, 1000, 20, 4), "cpu").bytes <= 4 * peak
