@@ -1,1 +1,31 @@
 """Nested cross-validation that shares its work."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpu_nestcv.engine.plan import Plan as Plan
+    from gpu_nestcv.nested import nested_cv as nested_cv
+    from gpu_nestcv.nested import plan as plan
+    from gpu_nestcv.results.result import Result as Result
+
+__version__ = "0.1.0"
+
+# Loaded on first use: scikit-learn takes a second to import, and some releases bring pandas along.
+_HOMES = {
+    "Plan": "gpu_nestcv.engine.plan",
+    "Result": "gpu_nestcv.results.result",
+    "nested_cv": "gpu_nestcv.nested",
+    "plan": "gpu_nestcv.nested",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])

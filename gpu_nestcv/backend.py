@@ -99,3 +99,8 @@ def backend_for(device: Device) -> Backend:
 
 def is_device_array(value: Any) -> bool:
     return type(value).__module__.partition(".")[0] == "cupy"
+
+
+def take_rows(table: Any, rows: Array) -> Any:
+    """A copy of some rows of an array, a sparse matrix or a pandas table, by position."""
+    return table.take(rows) if hasattr(table, "iloc") else table[rows]

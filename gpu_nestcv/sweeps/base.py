@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
-from gpu_nestcv.backend import Array, Backend, Device
+from gpu_nestcv.backend import Array, Backend, Device, take_rows
 
 T = TypeVar("T")
 
@@ -45,8 +46,16 @@ class Rows:
     def values(self) -> Any:
         """Shared with other problems: never write to it."""
         if self._values is None:
-            self._values = self.table.take(self.index, axis=0)
+            self._values = take_rows(self.table, self.index)
         return self._values
+
+    def __len__(self) -> int:
+        counted = self.table if self.index is None else self.index
+        return int(counted.shape[0]) if hasattr(counted, "shape") else len(counted)
+
+    def copy(self) -> Any:
+        """Values for the user's own code, which may write to them."""
+        return deepcopy(self.table) if self.index is None else take_rows(self.table, self.index)
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,7 @@ class Problem:
     classes: np.ndarray | None  # the sorted labels of the training rows; None for regression
     methods: frozenset[str]  # of "predict", "decision_function" and "predict_proba"
     blocks: Callable[[], Sequence[Block]] | None = None  # a partition of the training rows
+    context: Mapping[str, np.ndarray] = field(default_factory=dict)  # "groups" and "time", if given
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,7 @@ class Outcome:
     unconverged: Collection[int] = ()
     declined: Mapping[int, str] = field(default_factory=dict)  # the user's estimator takes over
     failed: Mapping[int, str] = field(default_factory=dict)
+    fitted: Sequence[Any] = ()  # the fitted estimators, from a sweep that has them
 
     @classmethod
     def decline_all(cls, problem: Problem, reason: str) -> Outcome:
@@ -98,9 +109,10 @@ class Cancelled(BaseException):
 class Resources:
     """What one run lends to its sweeps, on every thread of a process."""
 
-    def __init__(self, backend: Backend, max_bytes: int) -> None:
+    def __init__(self, backend: Backend, max_bytes: int, threads: int = 1) -> None:
         self.backend = backend
         self.max_bytes = max_bytes
+        self.threads = threads  # how many share `max_bytes`
         self.stop = np.zeros(1, np.int8)  # an array, so that Numba loops can watch it
         self._shared: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
@@ -171,6 +183,17 @@ def unsupported(model: Any, classes: Collection[type], handled: Collection[str])
         value = getattr(model, name)
         if name not in handled and not (type(value) is type(default) and value == default):
             return f"{name}={value!r} is not supported"
+    return None
+
+
+def invalid_parameters(estimator: Any) -> str | None:
+    """scikit-learn's own verdict, which it would give only at `fit`."""
+    if not type(estimator).__module__.startswith("sklearn."):
+        return None
+    try:
+        estimator._validate_params()
+    except ValueError as error:
+        return str(error)
     return None
 
 

@@ -49,7 +49,7 @@ class HistGradientBoosting(Booster):
     module = "sklearn.ensemble"
     classes = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
     rounds_parameter = "max_iter"
-    seconds_per_value = 1e-8
+    seconds_per_value = 2e-8
 
     def leaves(self, model: Any) -> float:
         return _leaves(model)

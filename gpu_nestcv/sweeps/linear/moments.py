@@ -21,13 +21,18 @@ _CENTRE_SAMPLE = 64
 @dataclass(frozen=True)
 class Moments:
     weight: float
-    mean: Array  # (columns + outputs,)
+    centre: Array  # (columns + outputs,), near the mean
+    shift: Array  # from there to the mean; apart, so that differences of means keep their digits
     scatter: Array  # the weighted sum over rows of outer(row - mean, row - mean)
+
+    @property
+    def mean(self) -> Array:
+        return self.centre + self.shift
 
     def about_zero(self) -> Moments:
         """The uncentred products, for a model with no intercept."""
         scatter = self.scatter + self.weight * self.mean[:, None] * self.mean
-        return Moments(self.weight, 0 * self.mean, scatter)
+        return Moments(self.weight, 0 * self.centre, 0 * self.shift, scatter)
 
 
 def training_moments(
@@ -91,7 +96,7 @@ def _measure(
     xp, n, columns = resources.backend.xp, count(rows), rows.table.shape[1]
     width = columns + encode(y[:1]).shape[1]
     if n == 0 or (weights is not None and not bool(weights.any())):
-        return Moments(0.0, xp.zeros(width), xp.zeros((width, width)))
+        return Moments(0.0, xp.zeros(width), xp.zeros(width), xp.zeros((width, width)))
 
     sample = xp.arange(0, n, max(1, n // _CENTRE_SAMPLE))
     if weights is not None:
@@ -116,17 +121,18 @@ def _measure(
     weight = float(products[width, width])
     shift = products[width, :width] / weight
     scatter = products[:width, :width] - weight * shift[:, None] * shift
-    return Moments(weight, centre + shift, scatter)
+    return Moments(weight, centre, shift, scatter)
 
 
 def _combine(parts: Sequence[Moments], xp: Any) -> Moments:
     """The scatter within the parts plus that between their means. Nothing is ever subtracted."""
     parts = [part for part in parts if part.weight > 0]
     weights = xp.asarray([part.weight for part in parts])
-    means = xp.stack([part.mean for part in parts])
-    mean = weighted_mean(means, weights)
-    spread = (means - mean) * xp.sqrt(weights)[:, None]
+    centre = parts[0].centre
+    shifts = xp.stack([(part.centre - centre) + part.shift for part in parts])
+    shift = weighted_mean(shifts, weights)
+    spread = (shifts - shift) * xp.sqrt(weights)[:, None]
     scatter = spread.T @ spread
     for part in parts:
         scatter += part.scatter
-    return Moments(sum(part.weight for part in parts), mean, scatter)
+    return Moments(sum(part.weight for part in parts), centre, shift, scatter)

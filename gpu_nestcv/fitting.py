@@ -1,0 +1,137 @@
+"""How the user's own estimators are called: their arguments, their threads and their warnings."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.utils.validation import has_fit_parameter
+
+_NATIVE_GENERATOR = threading.Lock()
+
+
+def with_parts(estimator: Any) -> list[Any]:
+    """An estimator and every estimator inside it."""
+    inner = estimator.get_params(deep=True).values()
+    return [estimator, *(part for part in inner if is_estimator(part))]
+
+
+def is_estimator(value: Any) -> bool:
+    return hasattr(value, "get_params") and not isinstance(value, type)
+
+
+def fit_takes(estimator: Any, argument: str) -> bool:
+    """Whether `fit` uses this argument. Wrappers that hand on `**params` are looked into."""
+    if has_fit_parameter(estimator, argument):
+        return True
+    if isinstance(estimator, GridSearchCV | RandomizedSearchCV) and argument == "groups":
+        return True
+    hands_on = has_fit_parameter(estimator, "params") or has_fit_parameter(estimator, "fit_params")
+    if type(estimator).__name__ not in _HAND_ON_TO or not hands_on:
+        return False
+    return fit_takes(getattr(estimator, _HAND_ON_TO[type(estimator).__name__]), argument)
+
+
+_HAND_ON_TO = {
+    "GridSearchCV": "estimator",
+    "RandomizedSearchCV": "estimator",
+    "RFE": "estimator",
+    "SelectFromModel": "estimator",
+    "TransformedTargetRegressor": "regressor",
+}
+
+
+def fit_arguments(estimator: Any, per_row: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Those of sample_weight, groups and time that the estimator takes, as its own copies."""
+    return {name: rows.copy() for name, rows in per_row.items() if fit_takes(estimator, name)}
+
+
+def fit_step(step: Any, X: Any, y: Any, per_row: Mapping[str, np.ndarray]) -> tuple[Any, Any]:
+    """Fit a step before the model as a pipeline would. Returns the next step's X and y."""
+    if hasattr(step, "fit_resample"):
+        return step.fit_resample(X, y)
+    arguments = fit_arguments(step, per_row)
+    if hasattr(step, "fit_transform"):
+        return step.fit_transform(X, y, **arguments), y
+    return step.fit(X, y, **arguments).transform(X), y
+
+
+def single_threaded(estimator: Any) -> Any:
+    """A clone that starts no threads of its own, as the run has one budget for them."""
+    estimator = clone(estimator)
+    for part in with_parts(estimator):
+        # LightGBM alone reads None as "every core", whatever OpenMP is limited to.
+        unset_means_all = type(part).__module__.startswith("lightgbm")
+        if getattr(part, "n_jobs", None) not in (None, 1) or unset_means_all:
+            part.n_jobs = 1
+    return estimator
+
+
+def fit_guard(estimator: Any) -> AbstractContextManager[Any]:
+    """liblinear and libsvm draw from one generator per process, so their fits must take turns."""
+    draws = any(
+        type(part).__name__ in ("LinearSVC", "LinearSVR")
+        or str(getattr(part, "solver", "")) == "liblinear"
+        or getattr(part, "probability", None) is True
+        for part in with_parts(estimator)
+    )
+    return _NATIVE_GENERATOR if draws else nullcontext()
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+class _WarningRouter:
+    """Sends each warning to the thread that caused it. `catch_warnings` alone is process-wide."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._listeners = 0
+        self._local = threading.local()
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with self._lock:
+            if not self._listeners:
+                self._saved = warnings.catch_warnings()
+                self._saved.__enter__()
+                self._show = warnings.showwarning
+                warnings.showwarning = self._route
+                warnings.simplefilter("always", ConvergenceWarning)
+            self._listeners += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._listeners -= 1
+                if not self._listeners:
+                    self._saved.__exit__(None, None, None)
+
+    @contextmanager
+    def collect(self) -> Iterator[list[Warning]]:
+        """The warnings of this thread, while the router is installed."""
+        outer = getattr(self._local, "caught", None)
+        caught: list[Warning] = []
+        self._local.caught = caught
+        try:
+            yield caught
+        finally:
+            self._local.caught = outer
+
+    def _route(self, message: Any, *details: Any, **more: Any) -> None:
+        caught = getattr(self._local, "caught", None)
+        if caught is None:
+            self._show(message, *details, **more)
+        else:
+            caught.append(message)
+
+
+WARNINGS = _WarningRouter()

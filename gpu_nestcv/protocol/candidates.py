@@ -1,0 +1,138 @@
+"""A candidate is one point of a search, taken apart into the steps of its pipeline."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from gpu_nestcv.fitting import is_estimator, with_parts
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """Candidates of one search hold the very same object for a step that they set alike."""
+
+    template: Any  # the search's estimator, never changed
+    params: dict[str, Any]
+    seed: int
+    steps: tuple[Any, ...]  # seeded and unfitted; nested pipelines are flattened
+
+    @property
+    def prefix(self) -> tuple[Any, ...]:
+        return self.steps[:-1]
+
+    @property
+    def model(self) -> Any:
+        return self.steps[-1]
+
+    def estimator(self) -> Any:
+        """The user's whole estimator with these parameters, seeded and unfitted."""
+        return _configured(self.template, self.params, self.seed)
+
+
+class CandidateFactory:
+    def __init__(self, template: Any, seed: int) -> None:
+        self._template = template
+        self._seed = seed
+        # Keys hold ids, so each entry also keeps the objects behind them alive.
+        self._built: dict[Hashable, tuple[Any, ...]] = {}
+
+    def __call__(self, params: Mapping[str, Any]) -> Candidate:
+        steps = tuple(self._steps(self._template, params))
+        if not steps or not hasattr(steps[-1], "predict"):
+            raise TypeError(
+                f"The last step must be a model with a predict method, but with {dict(params)} "
+                f"it is {steps[-1] if steps else None!r}."
+            )
+        return Candidate(self._template, dict(params), self._seed, steps)
+
+    def _steps(self, estimator: Any, params: Mapping[str, Any]) -> Iterator[Any]:
+        if _is_skipped(estimator):
+            if params:
+                raise ValueError(f"Invalid parameter {list(params)} for a step set to passthrough.")
+        elif is_plain_pipeline(estimator):
+            named = params.get("steps", estimator.steps)
+            known = {"steps", "memory", "verbose", *(name for name, _ in named)}
+            for key in params:
+                if key.partition("__")[0] not in known:
+                    raise ValueError(
+                        f"Invalid parameter {key!r} for a pipeline. Write it as STEP__PARAMETER; "
+                        f"the steps are {', '.join(name for name, _ in named)}."
+                    )
+            for name, step in named:
+                start = f"{name}__"
+                own = {k.removeprefix(start): v for k, v in params.items() if k.startswith(start)}
+                yield from self._steps(params.get(name, step), own)
+        else:
+            key = (id(estimator), *((name, _value_key(params[name])) for name in sorted(params)))
+            if key not in self._built:
+                self._built[key] = (_configured(estimator, params, self._seed), estimator, params)
+            yield self._built[key][0]
+
+
+def is_plain_pipeline(estimator: Any) -> bool:
+    """A pipeline that only chains its steps. A subclass may do more, so it stays whole."""
+    kind = type(estimator)
+    is_known = kind is Pipeline or (kind.__module__, kind.__name__) == _IMBALANCED_LEARN_PIPELINE
+    return is_known and estimator.transform_input is None
+
+
+_IMBALANCED_LEARN_PIPELINE = ("imblearn.pipeline", "Pipeline")
+
+
+def flat_steps(estimator: Any) -> list[Any]:
+    """The steps of an estimator, in the order of `Candidate.steps`."""
+    if not is_plain_pipeline(estimator):
+        return [] if _is_skipped(estimator) else [estimator]
+    return [leaf for _, step in estimator.steps for leaf in flat_steps(step)]
+
+
+def with_steps(estimator: Any, steps: Iterator[Any]) -> Any:
+    """The estimator with its flat steps swapped for others, such as fitted ones."""
+    if not is_plain_pipeline(estimator):
+        return estimator if _is_skipped(estimator) else next(steps)
+    pipeline = copy.copy(estimator)
+    pipeline.steps = [(name, with_steps(step, steps)) for name, step in estimator.steps]
+    return pipeline
+
+
+def is_sampler(step: Any) -> bool:
+    return hasattr(step, "fit_resample")
+
+
+def seeded_splitter(splitter: Any, seed: int) -> Any:
+    """A copy, so that the caller's generator is never advanced, with a seed if it had none."""
+    splitter = copy.deepcopy(splitter)
+    if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
+        splitter.random_state = seed
+    return splitter
+
+
+def _is_skipped(step: Any) -> bool:
+    return step is None or (isinstance(step, str) and step == "passthrough")
+
+
+def _value_key(value: Any) -> Hashable:
+    # The type counts: max_features=1 and max_features=1.0 are different models.
+    return (type(value), value) if isinstance(value, Number | str) else id(value)
+
+
+def _configured(estimator: Any, params: Mapping[str, Any], seed: int) -> Any:
+    if not is_estimator(estimator):
+        raise TypeError(f"{estimator!r} is not a scikit-learn estimator: it has no get_params.")
+    estimator = clone(estimator)
+    if params:
+        estimator.set_params(**clone(dict(params), safe=False))
+    for part in with_parts(estimator):
+        own = vars(part)
+        if own.get("random_state", 0) is None:
+            part.random_state = seed
+        if hasattr(own.get("cv"), "split"):
+            part.cv = seeded_splitter(part.cv, seed)
+    return estimator

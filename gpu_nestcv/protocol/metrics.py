@@ -1,0 +1,159 @@
+"""What a `scoring` argument means, and whether it can work on these labels."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, get_scorer, get_scorer_names, make_scorer
+
+from gpu_nestcv.protocol.data import Dataset
+from gpu_nestcv.protocol.fast_metrics import FOR_REGRESSION, NEED_SCORES, FastForm, fast_form
+
+_MADE_SCORER = type(make_scorer(accuracy_score))
+# These override `score` only to let X be None.
+_PLAIN_SCORES = {"KNeighborsClassifier.score", "RadiusNeighborsClassifier.score"}
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """Greater is better. Without `function` it is a bare callable, which needs a fitted model."""
+
+    name: str
+    scorer: Callable[..., Any]
+    function: Any = None  # of true and predicted values
+    options: Mapping[str, Any] = field(default_factory=dict)
+    sign: int = 1
+    methods: tuple[str, ...] = ()  # the first one that a model has feeds `function`
+    fast: FastForm | None = None
+    positive: int = 1  # of two classes, the position of the one that scores speak of
+
+    @property
+    def needs_model(self) -> bool:
+        return self.function is None
+
+    def method_for(self, model: Any) -> str | None:
+        return next((method for method in self.methods if hasattr(model, method)), None)
+
+    def same_as(self, other: Metric) -> bool:
+        if self.needs_model or other.needs_model:
+            return self.scorer == other.scorer
+        mine, theirs = ((m.function, m.sign, m.methods, repr(m.options)) for m in (self, other))
+        return mine == theirs
+
+
+def read_metrics(scoring: Any, data: Dataset, pos_label: Any) -> tuple[Metric, ...]:
+    """One metric or several: a name, a scorer, a callable, or a list or dict of those."""
+    if isinstance(scoring, Mapping):
+        named = list(scoring.items())
+    else:
+        is_several = isinstance(scoring, Iterable) and not isinstance(scoring, str)
+        given = sorted(scoring) if isinstance(scoring, set) else scoring
+        named = [(_name_of(one), one) for one in (given if is_several else [given])]
+    names = [name for name, _ in named]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"scoring needs one metric or more, with different names; got {names}.")
+    return tuple(_metric(name, one, data, pos_label) for name, one in named)
+
+
+def default_scoring(models: Iterable[Any]) -> Any:
+    """What `scoring=None` stands for: the models' own `score`, by name where it is the usual."""
+    own = {getattr(type(model), "score", None) for model in models}
+    if None in own:
+        raise TypeError("The estimator has no score method, so scoring must name a metric.")
+    if all(f is ClassifierMixin.score or _qualified(f) in _PLAIN_SCORES for f in own):
+        return "accuracy"
+    return "r2" if own == {RegressorMixin.score} else score
+
+
+def score(estimator: Any, X: Any, y: Any, **weights: Any) -> Any:
+    return estimator.score(X, y, **weights)
+
+
+def _qualified(function: Any) -> str:
+    return getattr(function, "__qualname__", "")
+
+
+def _name_of(scoring: Any) -> str:
+    if isinstance(scoring, str):
+        return scoring
+    is_made = type(scoring) is _MADE_SCORER
+    name = getattr(scoring._score_func if is_made else scoring, "__name__", "custom")
+    name = "custom" if name == "<lambda>" else name
+    return f"neg_{name}" if is_made and scoring._sign < 0 else name
+
+
+def _metric(name: str, scoring: Any, data: Dataset, pos_label: Any) -> Metric:
+    scorer = _scorer(scoring)
+    if type(scorer) is not _MADE_SCORER:
+        _check_takes_weights(name, scorer, data)
+        return Metric(name, scorer)
+    # scikit-learn has no public way to see inside a scorer. This is the only module that does.
+    function, sign, options = scorer._score_func, scorer._sign, dict(scorer._kwargs)
+    methods = tuple(np.atleast_1d(scorer._response_method).tolist())
+    _check_takes_weights(name, function, data)
+    takes = inspect.signature(function).parameters
+    positive = 1
+    if "pos_label" in takes and data.classes is not None:
+        if pos_label is not None and data.n_classes == 2 and "pos_label" not in options:
+            options["pos_label"] = pos_label
+            scorer = make_scorer(
+                function, response_method=methods, greater_is_better=sign > 0, **options
+            )
+        label = options.get("pos_label", takes["pos_label"].default)
+        positive = _positive_position(name, label, data.classes, options)
+    fits_task = (function in FOR_REGRESSION) == (data.classes is None)
+    fits_methods = (
+        ("predict" not in methods) if function in NEED_SCORES else methods == ("predict",)
+    )
+    fast = fast_form(function, options) if fits_task and fits_methods else None
+    return Metric(name, scorer, function, options, sign, methods, fast, positive)
+
+
+def _scorer(scoring: Any) -> Any:
+    if isinstance(scoring, str):
+        if scoring not in get_scorer_names():
+            near = difflib.get_close_matches(scoring, get_scorer_names())
+            hint = f"Did you mean {' or '.join(map(repr, near))}? " if near else ""
+            raise ValueError(
+                f"Unknown metric {scoring!r}. {hint}"
+                "sklearn.metrics.get_scorer_names() lists the valid scoring names."
+            )
+        return get_scorer(scoring)
+    if not callable(scoring):
+        raise TypeError(f"scoring must be a metric's name or a callable, not {scoring!r}.")
+    return get_scorer(scoring) if type(scoring) is _MADE_SCORER else _bare_callable(scoring)
+
+
+def _bare_callable(scoring: Any) -> Any:
+    if inspect.isfunction(scoring) and scoring.__module__.startswith("sklearn.metrics"):
+        raise TypeError(
+            f"{scoring.__name__} is a metric function, not a scorer. "
+            f"Pass make_scorer({scoring.__name__}) or the metric's name."
+        )
+    return scoring
+
+
+def _check_takes_weights(name: str, function: Any, data: Dataset) -> None:
+    if data.weights is None:
+        return
+    takes = inspect.signature(function).parameters
+    if "sample_weight" not in takes and all(p.kind != p.VAR_KEYWORD for p in takes.values()):
+        raise TypeError(f"sample_weight was given, but the scorer {name!r} cannot take it.")
+
+
+def _positive_position(name: str, label: Any, classes: np.ndarray, options: Mapping) -> int:
+    labels = classes.tolist()
+    if len(labels) != 2 or label is None or options.get("average", "binary") != "binary":
+        return labels.index(label) if len(labels) == 2 and label in labels else 1
+    if label not in labels:
+        raise ValueError(
+            f"The metric {name!r} needs to know which class is the positive one. "
+            f"Pass pos_label={labels[0]!r} or pos_label={labels[1]!r}."
+        )
+    return labels.index(label)

@@ -1,0 +1,119 @@
+"""One search on one set of rows: it asks for scores, is told them, and names a winner."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from gpu_nestcv.protocol.candidates import Candidate
+from gpu_nestcv.protocol.requests import Answer, Request
+from gpu_nestcv.protocol.searches import Family
+
+
+@dataclass(frozen=True)
+class Trial:
+    candidate: Candidate
+    round: int
+    scores: np.ndarray  # the mean over the inner splits of each of the request's metrics
+    training_score: float
+    status: str  # "ok", "unconverged" or "failed"
+    cause: str | None
+
+
+class Tuning:
+    """A search whose candidates are all known at the start, so it needs one round."""
+
+    def __init__(self, family: Family, request: Request, where: str) -> None:
+        self.family = family
+        self.request = request
+        self.where = where
+        self.trials: list[Trial] = []
+        self.winner: Trial | None = None
+
+    def ask(self) -> Request | None:
+        """The next scores that the search needs, or None once it has a winner."""
+        return None if self.winner else self.request
+
+    def tell(self, answer: Answer) -> None:
+        self.trials = trials_of(self.request, answer, round=0)
+        check_trials(self.trials, self.family, self.where)
+        if self.family.choose is None:
+            self.winner = self.trials[int(np.nanargmax([t.scores[0] for t in self.trials]))]
+        else:
+            self.winner = self._chosen(self.family.choose(self._cv_results(answer)))
+
+    def _chosen(self, position: Any) -> Trial:
+        if not isinstance(position, Integral) or not 0 <= int(position) < len(self.trials):
+            raise ValueError(f"The search's refit returned {position!r}, which is no candidate.")
+        trial = self.trials[int(position)]
+        if trial.status == "failed":
+            raise ValueError(
+                f"The search's refit chose {trial.candidate.params} on {self.where}, which failed "
+                f"({trial.cause}). Its scores are NaN, so use NaN-aware code such as np.nanargmax."
+            )
+        return trial
+
+    def _cv_results(self, answer: Answer) -> dict[str, Any]:
+        """What `refit` would get from scikit-learn. Shared fits have no time of their own."""
+        points = [candidate.params for candidate in self.request.candidates]
+        results: dict[str, Any] = {"params": points}
+        for name in sorted({name for params in points for name in params}):
+            results[f"param_{name}"] = _parameter_column(points, name)
+        for name in ("mean_fit_time", "std_fit_time", "mean_score_time", "std_score_time"):
+            results[name] = np.zeros(len(points))
+        sides = {"test": answer.scores, "train": answer.training_scores}
+        for position, metric in enumerate(self.family.metrics):
+            name = metric.name if self.family.has_named_metrics else "score"
+            for side, scores in sides.items():
+                if scores is not None:
+                    for split, column in enumerate(scores[position].T):
+                        results[f"split{split}_{side}_{name}"] = column
+                    results[f"mean_{side}_{name}"] = scores[position].mean(axis=1)
+                    results[f"std_{side}_{name}"] = scores[position].std(axis=1)
+            means = np.nan_to_num(results[f"mean_test_{name}"], nan=-np.inf)
+            results[f"rank_test_{name}"] = rankdata(-means, method="min").astype(np.int32)
+        return results
+
+
+def trials_of(request: Request, answer: Answer, round: int) -> list[Trial]:
+    means, causes = answer.scores.mean(axis=2), answer.causes()
+    training = None if answer.training_scores is None else answer.training_scores[0].mean(axis=1)
+    trials = []
+    for position, candidate in enumerate(request.candidates):
+        cause = None
+        if np.isnan(means[0, position]):
+            cause = causes.get(position, f"its {request.metrics[0].name} is NaN")
+        status = "failed" if cause else "unconverged" if position in answer.unconverged else "ok"
+        training_score = np.nan if training is None else float(training[position])
+        trials.append(Trial(candidate, round, means[:, position], training_score, status, cause))
+    return trials
+
+
+def check_trials(trials: list[Trial], family: Family, where: str) -> None:
+    failed = [trial for trial in trials if trial.status == "failed"]
+    if failed and family.raise_on_failure:
+        raise ValueError(
+            f"{failed[0].candidate.params} failed on {where}, and the search has "
+            f"error_score='raise'. {failed[0].cause}"
+        )
+    if len(failed) == len(trials):
+        causes = Counter(trial.cause for trial in failed).most_common(3)
+        raise ValueError(
+            f"Every candidate of {family.name} failed or scored NaN on {where}. "
+            + " ".join(f"{count} of {len(trials)}: {cause}" for cause, count in causes)
+        )
+
+
+def _parameter_column(points: list[dict[str, Any]], name: str) -> np.ma.MaskedArray:
+    values = [params[name] for params in points if name in params]
+    is_numeric = all(isinstance(value, int | float | np.number) for value in values)
+    column = np.ma.masked_all(len(points), np.array(values).dtype if is_numeric else object)
+    for position, params in enumerate(points):
+        if name in params:
+            column[position] = params[name]
+    return column

@@ -1,0 +1,45 @@
+"""One plain fit of the user's own estimator, made the way that the nest made its fits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from gpu_nestcv.backend import is_device_array
+from gpu_nestcv.fitting import fit_arguments, fit_step
+from gpu_nestcv.protocol.candidates import flat_steps, is_sampler
+
+
+@dataclass(frozen=True)
+class FinalModel:
+    estimator: Any  # unfitted, with the final parameters and the run's seeds
+    y: np.ndarray  # tells whether `fit` is given the rows of the run
+    per_row: dict[str, np.ndarray]  # the run's sample_weight, groups and time
+
+    def fit(self, X: Any, y: Any, given: dict[str, Any]) -> Any:
+        X, y = _on_host(X), _on_host(y)
+        estimator = clone(self.estimator)
+        *prefix, model = steps = flat_steps(estimator)
+        per_row = {name: np.asarray(_on_host(v)) for name, v in given.items() if v is not None}
+        missing = {name: values for name, values in self.per_row.items() if name not in per_row}
+        needed = [name for step in steps for name in fit_arguments(step, missing)]
+        if needed and not np.array_equal(np.ravel(y), self.y):
+            raise ValueError(
+                f"The nest was run with {needed[0]}, and these are other rows: pass {needed[0]} "
+                "to fit_model too."
+            )
+        per_row |= {name: missing[name] for name in needed}
+        if not per_row:
+            return estimator.fit(X, y)
+        for step in prefix:
+            X, y = fit_step(step, X, y, per_row)
+            per_row = {} if is_sampler(step) else per_row
+        model.fit(X, y, **fit_arguments(model, per_row))
+        return estimator
+
+
+def _on_host(values: Any) -> Any:
+    return values.get() if is_device_array(values) else values

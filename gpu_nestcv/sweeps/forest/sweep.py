@@ -1,0 +1,104 @@
+"""The sweep for scikit-learn's two random forests."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+from gpu_nestcv.backend import Device
+from gpu_nestcv.kernels.cpu.forest import BINS, grow_trees, make_workspace
+from gpu_nestcv.sweeps.base import Cost, Outcome, Problem, Resources, Shape, Sweep, unsupported
+from gpu_nestcv.sweeps.forest import cuda
+from gpu_nestcv.sweeps.forest.job import Job
+from gpu_nestcv.sweeps.forest.ranks import ranked_bytes, ranking_scratch_bytes
+from gpu_nestcv.sweeps.forest.settings import Group, group_models
+
+_CLASSES = (RandomForestClassifier, RandomForestRegressor)
+_HANDLED = frozenset(
+    {
+        "bootstrap",
+        "class_weight",
+        "criterion",
+        "max_depth",
+        "max_features",
+        "max_samples",
+        "min_samples_leaf",
+        "min_samples_split",
+        "n_estimators",
+        "random_state",
+        # These leave the predictions of a fresh fit as they are.
+        "n_jobs",
+        "oob_score",
+        "verbose",
+        "warm_start",
+    }
+)
+_CRITERIA = ("gini", "entropy", "log_loss", "squared_error")
+_MAX_TREES = 2**18  # their fixed-point votes must fit 63 bits
+
+
+class ForestSweep(Sweep):
+    name = "forest"
+    shares = "ranks for all candidates; one forest for every size, depth and min_samples_split"
+    takes = "densified"
+
+    def serves(self, model: Any) -> bool:
+        return isinstance(model, _CLASSES)
+
+    def decline(self, model: Any) -> str | None:
+        if reason := unsupported(model, _CLASSES, _HANDLED):
+            return reason
+        if model.criterion not in _CRITERIA:
+            return f"criterion={model.criterion!r} is not supported"
+        if isinstance(getattr(model, "class_weight", None), list):
+            return "a list as class_weight is not supported"
+        if not model.bootstrap and (model.max_samples is not None or model.oob_score):
+            return "max_samples and oob_score need bootstrap=True"
+        if model.n_estimators > _MAX_TREES:
+            return f"more than {_MAX_TREES} trees are not supported"
+        return None
+
+    def share_key(self, model: Any) -> Hashable:
+        return type(model).__name__
+
+    def cost(self, models: Sequence[Any], shape: Shape, device: Device) -> Cost:
+        rows, eval_rows, columns = shape.train_rows, shape.eval_rows, shape.columns
+        groups = group_models(models, rows, columns)
+        outputs = max(shape.n_classes, 1)
+        forests = [16 * rows + 8 * len(group.readings) * eval_rows * outputs for group in groups]
+        if device == "cuda":
+            growing = sum(forests) + cuda.workspace_bytes(shape, sum(g.trees for g in groups))
+        else:
+            # A forest is still held while the next one is set up.
+            growing = sum(sorted(forests)[-2:]) + 80 * (rows + eval_rows) + 20 * BINS * outputs
+        responses = 8 * (len(models) + 3) * eval_rows * (shape.n_classes + 1)
+        scratch = max(growing, ranking_scratch_bytes(rows, eval_rows, columns))
+        held = ranked_bytes(rows, eval_rows, columns) + 48 * rows + 8 * columns + 2**16
+        seconds = 2e-8 * rows * columns + sum(_seconds(group, rows) for group in groups)
+        return Cost(seconds, held + scratch + responses)
+
+    def solve(self, problem: Problem, resources: Resources) -> Outcome:
+        return next(self.run([problem], resources))
+
+    def run(self, problems: Sequence[Problem], resources: Resources) -> Iterator[Outcome]:
+        if resources.backend.is_cuda:
+            yield from cuda.solve_all(problems, resources)
+        else:
+            yield from (_solve_on_cpu(problem, resources) for problem in problems)
+
+
+def _solve_on_cpu(problem: Problem, resources: Resources) -> Outcome:
+    job = Job(problem, resources)
+    for group, forest in job.forests():
+        grow_trees(forest, make_workspace(forest), group.trees, resources.stop)
+        resources.raise_if_stopped()
+        job.collect(group, forest)
+    return job.outcome()
+
+
+def _seconds(group: Group, rows: int) -> float:
+    depth = min(int(group.readings[:, 2].max()), 1.2 * math.log2(rows + 1))
+    return 2e-9 * group.trees * rows * depth * (group.growth.max_features + 2)

@@ -1,0 +1,566 @@
+"""Grow the trees of a random forest (Breiman, 2001) and score evaluation rows on the way.
+
+No tree is stored. Evaluation rows travel down with the training rows, and a node adds its vote
+for each *reading*, a (range of trees, max_depth, min_samples_split), that ends there. A node that
+no evaluation row reaches is never grown.
+
+Columns are ranks. A node cuts the range that its own rows span into 64 bins, so bins get finer as
+nodes get smaller, and up to 64 rows or distinct ranks are searched exactly. On the winning column
+the two bins around the best cut are searched again, until the cut is exact.
+
+Every draw is a hash of (seed, tree, path to the node) and every sum is an integer. So a tree that
+is read at some depth is exactly the shallow tree, and `cuda/forest.cu` grows the same trees.
+The helpers are all in this file because Numba's cache does not see edits to other files.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+BINS = 64  # one machine word marks the bins that hold rows
+ONE_VOTE = 2.0**44  # votes are fixed-point numbers, so the order of adding them cannot matter
+TOTAL_WEIGHT = 2**61  # the integer weights of a tree add up to no more than about this
+UNLIMITED = 2**31 - 1
+
+FIRST_TREE, END_TREE, MAX_DEPTH, MIN_SPLIT = range(4)  # the columns of `Forest.readings`
+ROWS, WEIGHT, SUMS = range(3)  # a tally: rows, their weight, then a sum for each class or target
+NOTHING, NODE, BELOW, WINDOW, REST = range(5)  # the rows of `Workspace.tallies`
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_NO_GAIN = -1e300
+
+# Nothing here allocates, and counting references to arrays would cost more than a small node.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+class Forest(NamedTuple):
+    """One forest to grow. `struct Forest` in the CUDA twin has these fields, in this order."""
+
+    ranks: Any  # (columns, rows) uint32
+    lows: Any  # (columns, rows) float32: the smallest value of each rank
+    highs: Any  # and the largest
+    common: Any  # (columns,) uint32: a frequent rank
+    queries: Any  # (columns, evaluation rows) float32
+    labels: Any  # (rows,) uint32; empty for regression
+    targets: Any  # (rows,) float64 within [-1, 1]; empty for classification
+    units: Any  # (rows,) int64: the weight that one draw gives to a row
+    chances: Any  # (rows,) int64: cumulative chances of being drawn; empty if all are equal
+    readings: Any  # (readings, 4) int64
+    votes: Any  # out, (readings, evaluation rows, outputs) int64: sums over trees
+    seed: int
+    draws: int  # rows drawn for each tree; 0 takes every row once
+    balance: int  # whether each tree gives the same weight to each class
+    classes: int  # 0 for regression
+    entropy: int
+    max_features: int
+    min_leaf: int
+
+
+class Workspace(NamedTuple):
+    rows: np.ndarray  # the tree's training rows, each node's together
+    eval_rows: np.ndarray
+    row_weights: np.ndarray  # by row
+    weights: np.ndarray  # this and the next two go by place in the current node
+    amounts: np.ndarray  # what a row adds to its sum
+    slots: np.ndarray  # which entry of a tally that sum is
+    found: np.ndarray  # the ranks under search
+    places: np.ndarray  # and the place of each in the node
+    outputs: np.ndarray  # the node's weight by class, or its weighted sum of targets
+    class_slots: np.ndarray
+    tallies: np.ndarray
+    histogram: np.ndarray  # a tally for each bin; all zero between searches
+    running: np.ndarray  # [entry, t]: the tally of all that lies before the t-th occupied bin
+    occupied: np.ndarray  # the t-th occupied bin
+    gains: np.ndarray
+    drawn_at: np.ndarray  # by column: the last node that drew it
+    active: np.ndarray  # the readings of the current tree
+    stack: np.ndarray
+
+
+def make_workspace(forest: Forest) -> Workspace:
+    columns, rows = forest.ranks.shape
+    readings, eval_rows, outputs = forest.votes.shape
+    longest = max(rows, eval_rows) + BINS
+    return Workspace(
+        rows=np.empty(rows, np.uint32),
+        eval_rows=np.empty(eval_rows, np.uint32),
+        row_weights=np.empty(rows, np.int64),
+        weights=np.empty(rows, np.int64),
+        amounts=np.empty(rows, np.int64),
+        slots=np.empty(rows, np.uint32),
+        found=np.zeros(longest, np.uint32),
+        places=np.empty(longest, np.uint32),
+        outputs=np.empty(outputs, np.int64),
+        class_slots=np.empty(outputs, np.uint32),
+        tallies=np.zeros((5, SUMS + outputs), np.int64),
+        histogram=np.zeros((BINS, SUMS + outputs), np.int64),
+        running=np.empty((SUMS + outputs, BINS + 1), np.int64),
+        occupied=np.empty(BINS, np.int64),
+        gains=np.empty(BINS),
+        drawn_at=np.zeros(columns, np.int64),
+        active=np.empty(readings, np.uint32),
+        stack=np.empty((min(rows, eval_rows) + 1, 7), np.int64),
+    )
+
+
+@intrinsic
+def _lowest_bit(_: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.Constant(ir.IntType(1), 1))
+
+    return types.uint64(types.uint64), generate
+
+
+@intrinsic
+def _count_smaller(_: Any, values: Any, length: Any, value: Any) -> Any:
+    """`(values[:length] < value).sum()` for 1 to 64 values, as one vector comparison.
+
+    It reads 64 entries whatever the length. Numba leaves loops this short unvectorised.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word, index = ir.IntType(BINS), ir.IntType(32)
+        vector = ir.VectorType(index, BINS)
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        loaded = builder.load(builder.bitcast(data, vector.as_pointer()), align=4)
+        first = builder.insert_element(vector(None), args[2], index(0))
+        repeated = builder.shuffle_vector(first, first, vector(None))
+        smaller = builder.bitcast(builder.icmp_signed("<", loaded, repeated), word)
+        return builder.ctpop(builder.shl(smaller, builder.sub(word(BINS), args[1])))
+
+    return types.uint64(values, types.int64, types.uint32), generate
+
+
+@_inlined
+def _hash(key: Any, index: Any) -> Any:
+    """Number `index` of the SplitMix64 stream that starts at `key`."""
+    z = np.uint64(key) + (np.uint64(index) + np.uint64(1)) * _GOLDEN
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(z ^ (z >> np.uint64(31)))
+
+
+@_inlined
+def _pick(key: Any, index: Any, count: Any) -> Any:
+    """A random one of range(count)."""
+    fraction = np.float64(_hash(key, index) & (2**53 - 1)) * 2.0**-53
+    return np.uint64(np.int64(fraction * count))
+
+
+@_inlined
+def _x_log_x(count: Any) -> Any:
+    """From +, * and / alone, because the logarithms of CPUs and GPUs differ in the last bit."""
+    x = np.float64(max(count, 1))
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between 0.707 and 1.414
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    z = (mantissa - 1.0) / (mantissa + 1.0)
+    series = 0.0
+    for term in (2 / 15, 2 / 13, 2 / 11, 2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0):
+        series = series * (z * z) + term
+    return x * (exponent * 0.6931471805599453 + z * series)
+
+
+@_inlined
+def _draw_rows(forest: Forest, work: Workspace, key: int, stop: np.ndarray) -> int:
+    """Fill `work.rows` and `work.row_weights` for one tree, and return the number of rows."""
+    weights, chances, n = work.row_weights, forest.chances, len(work.rows)
+    for row in range(n):
+        weights[row] = forest.draws == 0
+    for draw in range(forest.draws):
+        if stop[0]:
+            return 0
+        if len(chances) == 0:
+            weights[_pick(key, draw, n)] += 1
+            continue
+        ticket, first, span = np.int64(_pick(key, draw, chances[n - 1])), 0, n
+        while span > 1:
+            half = span >> 1
+            first += half * (chances[np.uint64(first + half - 1)] <= ticket)
+            span -= half
+        weights[first] += 1
+    if forest.balance:
+        for label in range(forest.classes):
+            work.outputs[label] = 0
+        for row in range(n):
+            work.outputs[forest.labels[row]] += weights[row]
+        for row in range(n):
+            drawn = max(work.outputs[forest.labels[row]], 1)
+            weights[row] *= TOTAL_WEIGHT // forest.classes // drawn
+    kept = 0
+    for row in range(n):
+        weights[row] *= forest.units[row]
+        work.rows[np.uint64(kept)] = row
+        kept += weights[row] > 0
+    return kept
+
+
+@_inlined
+def _tally_node(forest: Forest, work: Workspace, rows: np.ndarray) -> int:
+    """Add up a node. Return the number of sums that its tallies need, or 0 if it is pure.
+
+    The Gini impurity of two classes is the variance of one of them, so one sum serves both.
+    """
+    node = work.tallies[NODE]
+    weight, amount, sums = 0, 0, 0
+    if forest.classes == 0:
+        for i in range(len(rows)):
+            own, target = work.row_weights[rows[i]], forest.targets[rows[i]]
+            work.weights[i], work.amounts[i] = own, np.int64(own * target)
+            weight += own
+            amount += np.int64(own * target)
+            sums |= target != forest.targets[rows[0]]
+        work.outputs[0] = node[SUMS] = amount
+    elif forest.classes == 2 and not forest.entropy:
+        for i in range(len(rows)):
+            own, label = work.row_weights[rows[i]], np.int64(forest.labels[rows[i]])
+            work.weights[i], work.amounts[i] = own, own * label
+            weight += own
+            amount += own * label
+        work.outputs[0], work.outputs[1], node[SUMS] = weight - amount, amount, amount
+        sums = 0 < amount < weight
+    else:
+        weight, sums = _tally_classes(forest, work, rows)
+    node[ROWS], node[WEIGHT] = len(rows), weight
+    return sums
+
+
+@_inlined
+def _tally_classes(forest: Forest, work: Workspace, rows: np.ndarray) -> tuple[int, int]:
+    """Only the classes that a node holds get a sum: deep nodes hold few."""
+    node = work.tallies[NODE]
+    for label in range(forest.classes):
+        work.outputs[label] = 0
+    weight, present = 0, 0
+    for i in range(len(rows)):
+        work.weights[i], work.slots[i] = work.row_weights[rows[i]], forest.labels[rows[i]]
+        work.outputs[work.slots[i]] += work.weights[i]
+        weight += work.weights[i]
+    for label in range(forest.classes):
+        if work.outputs[label]:
+            work.class_slots[label], node[SUMS + present] = SUMS + present, work.outputs[label]
+            present += 1
+    if present == 1:
+        return weight, 0
+    for i in range(len(rows)):
+        work.slots[i] = work.class_slots[work.slots[i]]
+        work.amounts[i] = work.weights[i] * (work.slots[i] == SUMS + 1)
+    if present == 2 and not forest.entropy:
+        node[SUMS] = node[SUMS + 1]
+        return weight, 1
+    return weight, present
+
+
+@_inlined
+def _gather(
+    work: Workspace, ranks: np.ndarray, rows: np.ndarray, common: Any, low: int, high: int
+) -> int:
+    """List the rows with a rank in [low, high], but for the common rank, which is inferred."""
+    count = 0
+    for i in range(len(rows)):
+        rank = ranks[rows[i]]
+        work.found[np.uint64(count)], work.places[np.uint64(count)] = rank, i
+        count += (rank != common) & (np.uint32(rank - low) <= np.uint32(high - low))
+    return count
+
+
+@_inlined
+def _bin(work: Workspace, i: int, listed: int, origin: int, scale: int) -> Any:
+    """The bin of `work.found[i]`. A scale of 0 gives each distinct rank a bin of its own."""
+    if scale == 0:
+        return _count_smaller(work.found, listed, work.found[i])
+    return np.uint64((np.int64(work.found[i]) - origin) * scale >> 32)
+
+
+@_inlined
+def _first_rank(bin_: int, origin: int, scale: int) -> int:
+    return origin + np.int64(np.uint64((bin_ << 32) + scale - 1) // np.uint64(scale))
+
+
+@_inlined
+def _fill_histogram(work: Workspace, count: int, within: int, sums: int, bins: Any) -> Any:
+    """Add the listed rows to their bins, and the rest of `within` to that of the common rank."""
+    listed, origin, _, scale = bins
+    histogram, rest, tally = work.histogram, work.tallies[REST], work.tallies[within]
+    weight, amount, occupied = tally[WEIGHT], tally[SUMS], np.uint64(0)
+    if sums == 1:
+        for i in range(count):
+            bin_, place = _bin(work, i, listed, origin, scale), work.places[i]
+            own_weight, own_amount = work.weights[place], work.amounts[place]
+            occupied |= np.uint64(1) << bin_
+            histogram[bin_, ROWS] += 1
+            histogram[bin_, WEIGHT] += own_weight
+            histogram[bin_, SUMS] += own_amount
+            weight -= own_weight
+            amount -= own_amount
+    else:
+        for slot in range(SUMS, SUMS + sums):
+            rest[slot] = tally[slot]
+        for i in range(count):
+            bin_, place = _bin(work, i, listed, origin, scale), work.places[i]
+            own_weight, own_slot = work.weights[place], work.slots[place]
+            occupied |= np.uint64(1) << bin_
+            histogram[bin_, ROWS] += 1
+            histogram[bin_, WEIGHT] += own_weight
+            histogram[bin_, own_slot] += own_weight
+            weight -= own_weight
+            rest[own_slot] -= own_weight
+        amount = rest[SUMS]
+    if listed > count:
+        bin_ = _bin(work, count, listed, origin, scale)
+        occupied |= np.uint64(1) << bin_
+        histogram[bin_, ROWS] += tally[ROWS] - count
+        histogram[bin_, WEIGHT] += weight
+        histogram[bin_, SUMS] += amount
+        for slot in range(SUMS + 1, SUMS + sums):
+            histogram[bin_, slot] += rest[slot]
+    return occupied
+
+
+@_inlined
+def _scan_one_sum(work: Workspace, occupied: Any, below: int, min_leaf: int) -> Any:
+    """The best fall in variance: (gain, the number of occupied bins to the left of that cut)."""
+    histogram, running = work.histogram, work.running
+    node, start = work.tallies[NODE], work.tallies[below]
+    most, all_weight, all_amount = node[ROWS] - min_leaf, node[WEIGHT], np.float64(node[SUMS])
+    rows, weight, amount = start[ROWS], start[WEIGHT], start[SUMS]
+    running[ROWS, 0], running[WEIGHT, 0], running[SUMS, 0] = rows, weight, amount
+    best, best_t, t = _NO_GAIN, np.uint64(0), np.uint64(0)
+    while True:
+        bin_ = _lowest_bit(occupied)
+        occupied &= occupied - np.uint64(1)
+        rows += histogram[bin_, ROWS]
+        weight += histogram[bin_, WEIGHT]
+        amount += histogram[bin_, SUMS]
+        histogram[bin_, ROWS] = histogram[bin_, WEIGHT] = histogram[bin_, SUMS] = 0
+        work.occupied[t] = bin_
+        t += np.uint64(1)
+        running[ROWS, t], running[WEIGHT, t], running[SUMS, t] = rows, weight, amount
+        if occupied == 0:
+            return best, np.int64(best_t)
+        excess = np.float64(amount) * np.float64(all_weight) - all_amount * np.float64(weight)
+        gain = excess * excess / (np.float64(weight) * np.float64(all_weight - weight))
+        gain = gain if (rows >= min_leaf) & (rows <= most) else _NO_GAIN
+        best_t = t if gain > best else best_t
+        best = gain if gain > best else best
+
+
+@_inlined
+def _scan_classes(forest: Forest, work: Workspace, occupied: Any, below: int, sums: int) -> Any:
+    """As `_scan_one_sum`, for the entropy, or the Gini impurity of more than two classes."""
+    running, gains, node = work.running, work.gains, work.tallies[NODE]
+    count = 0
+    while occupied:
+        work.occupied[count], gains[count] = _lowest_bit(occupied), 0.0
+        occupied &= occupied - np.uint64(1)
+        count += 1
+    for slot in range(SUMS + sums):
+        total = running[slot, 0] = work.tallies[below, slot]
+        for t in range(count):
+            bin_ = np.uint64(work.occupied[t])
+            total += work.histogram[bin_, slot]
+            running[slot, t + 1], work.histogram[bin_, slot] = total, 0
+    all_weight = node[WEIGHT]
+    for slot in range(SUMS, SUMS + sums):
+        total = node[slot]
+        if forest.entropy:
+            for t in range(1, count):
+                gains[t] += _x_log_x(running[slot, t]) + _x_log_x(total - running[slot, t])
+        else:
+            for t in range(1, count):
+                excess = np.float64(running[slot, t]) * np.float64(all_weight)
+                excess -= np.float64(total) * np.float64(running[WEIGHT, t])
+                gains[t] += excess * excess
+    best, best_t = _NO_GAIN, 0
+    for t in range(1, count):
+        left, right = running[WEIGHT, t], all_weight - running[WEIGHT, t]
+        if forest.entropy:
+            gain = gains[t] - (_x_log_x(left) + _x_log_x(right))
+        else:
+            gain = gains[t] / (np.float64(left) * np.float64(right))
+        if gain > best and forest.min_leaf <= running[ROWS, t] <= node[ROWS] - forest.min_leaf:
+            best, best_t = gain, t
+    return best, best_t
+
+
+@_inlined
+def _lay_out_bins(work: Workspace, listed: int, rows: int) -> Any:
+    """(listed, the least rank, the greatest, scale), for a search among this many rows."""
+    if rows <= BINS:
+        return listed, 0, 0, 0
+    low = high = work.found[0]
+    for i in range(listed):
+        low, high = min(low, work.found[i]), max(high, work.found[i])
+    scale = np.uint64(BINS << 32) // np.uint64(high - low + 1)
+    return listed, np.int64(low), np.int64(high), np.int64(scale)
+
+
+@_inlined
+def _locate_cut(work: Workspace, t: int, within: int, sums: int, bins: Any) -> Any:
+    """The last rank that goes left, and the window of ranks to search again: (0, 0) for none."""
+    listed, origin, top, scale = bins
+    left, right = work.occupied[t - 1], work.occupied[t]
+    if scale == 0:
+        i = 0
+        while np.int64(_bin(work, i, listed, origin, scale)) != left:
+            i += 1
+        return np.int64(work.found[i]), 0, 0
+    cut = _first_rank(left + 1, origin, scale) - 1
+    rows = work.running[ROWS, t + 1] - work.running[ROWS, t - 1]
+    if scale >= 1 << 32 or rows == 2 or rows == work.tallies[within, ROWS]:
+        return cut, 0, 0
+    for slot in range(SUMS + sums):
+        work.tallies[BELOW, slot] = work.running[slot, t - 1]
+        work.tallies[WINDOW, slot] = work.running[slot, t + 1] - work.running[slot, t - 1]
+    high = min(_first_rank(right + 1, origin, scale) - 1, top)
+    return cut, _first_rank(left, origin, scale), high
+
+
+@_inlined
+def _draw_column(work: Workspace, key: int, attempt: int, node_id: int) -> Any:
+    """A column that this node has not drawn yet, and the number of its next attempt."""
+    while True:
+        column = _pick(key, attempt, len(work.drawn_at))
+        attempt += 1
+        if work.drawn_at[column] != node_id:
+            work.drawn_at[column] = node_id
+            return np.int64(column), attempt
+
+
+@_inlined
+def _find_split(forest: Forest, work: Workspace, rows: np.ndarray, node: Any, stop: Any) -> Any:
+    """(column, the last rank that goes left). The column is -1 where there is no split.
+
+    As in scikit-learn, constant columns count towards `max_features`, and drawing goes on until
+    one column is not constant.
+    """
+    key, node_id, sums = node
+    best, best_column, best_cut, low, high = _NO_GAIN, -1, 0, 0, 0
+    attempt, drawn, varied = 2, 0, False  # hashes 0 and 1 are the keys of the children
+    while not stop[0]:
+        drawing = drawn < forest.max_features or (not varied and drawn < len(forest.ranks))
+        if drawing:
+            column, attempt = _draw_column(work, key, attempt, node_id)
+            drawn += 1
+            below, within, common = NOTHING, NODE, forest.common[column]
+            count = _gather(work, forest.ranks[column], rows, common, 0, 2**32 - 1)
+        elif high > 0:
+            column, below, within, common = best_column, BELOW, WINDOW, forest.common[best_column]
+            count = _gather(work, forest.ranks[column], rows, common, low, high)
+            high = 0
+        else:
+            break
+        if count == 0:
+            continue
+        work.found[count] = common
+        held = work.tallies[within, ROWS]
+        bins = _lay_out_bins(work, count + (count < held), held)
+        occupied = _fill_histogram(work, count, within, sums, bins)
+        varied |= occupied & (occupied - np.uint64(1)) != 0
+        if sums == 1:
+            gain, t = _scan_one_sum(work, occupied, below, forest.min_leaf)
+        else:
+            gain, t = _scan_classes(forest, work, occupied, below, sums)
+        if gain > (best if drawing else _NO_GAIN):
+            cut, low, high = _locate_cut(work, t, within, sums, bins)
+            if gain > best:
+                best, best_column, best_cut = gain, column, cut
+    return best_column, best_cut
+
+
+@_inlined
+def _partition(rows: np.ndarray, values: np.ndarray, limit: Any, spare: np.ndarray) -> int:
+    """Move the rows with a value up to `limit` to the front, keeping order for the cache's sake."""
+    left = 0
+    for i in range(len(rows)):
+        row = rows[i]
+        rows[np.uint64(left)] = spare[np.uint64(i - left)] = row
+        left += values[row] <= limit
+    for i in range(len(rows) - left):
+        rows[np.uint64(left + i)] = spare[i]
+    return left
+
+
+@_inlined
+def _threshold(forest: Forest, column: int, rows: np.ndarray, left: int) -> float:
+    """Halfway between the two sides, as in scikit-learn."""
+    ranks = forest.ranks[column]
+    last, first = np.uint32(0), np.uint32(UNLIMITED)
+    for i in range(left):
+        last = max(last, ranks[rows[i]])
+    for i in range(left, len(rows)):
+        first = min(first, ranks[rows[np.uint64(i)]])
+    return np.float64(forest.highs[column, last]) / 2 + np.float64(forest.lows[column, first]) / 2
+
+
+@_inlined
+def _vote(votes: np.ndarray, work: Workspace, eval_rows: np.ndarray) -> None:
+    for output in range(len(work.outputs)):
+        if work.outputs[output]:
+            share = np.float64(work.outputs[output]) / np.float64(work.tallies[NODE, WEIGHT])
+            vote = np.int64(np.rint(share * ONE_VOTE))
+            for i in range(len(eval_rows)):
+                votes[eval_rows[i], output] += vote
+
+
+@_inlined
+def _push(stack: np.ndarray, top: int, node: Any) -> int:
+    """A node is (begin, end, eval begin, eval end, depth, the rows of its parent, key)."""
+    for field in range(7):
+        stack[top, field] = node[field]
+    return top + (node[3] > node[2])
+
+
+@_inlined
+def _goes_on(reading: np.ndarray, depth: int, rows: int) -> bool:
+    return depth < reading[MAX_DEPTH] and rows >= reading[MIN_SPLIT]
+
+
+@njit(cache=True, **_OPTIONS)
+def grow_trees(forest: Forest, work: Workspace, trees: int, stop: np.ndarray) -> None:
+    """Add the votes of the first `trees` trees to `forest.votes`. Return early on `stop[0]`."""
+    node_id, stack, readings = 0, work.stack, forest.readings
+    for tree in range(trees):
+        active = 0
+        for r in range(len(readings)):
+            work.active[active] = r
+            active += readings[r, FIRST_TREE] <= tree < readings[r, END_TREE]
+        for i in range(len(work.eval_rows)):
+            work.eval_rows[i] = i
+        tree_key = _hash(forest.seed, tree)
+        kept = _draw_rows(forest, work, _hash(tree_key, 0), stop)
+        top = _push(stack, 0, (0, kept, 0, len(work.eval_rows), 0, UNLIMITED, _hash(tree_key, 1)))
+        while top:
+            if stop[0]:
+                return
+            top -= 1
+            node_id += 1
+            begin, end, eval_begin, eval_end, depth, parent_rows, key = stack[top]
+            rows, eval_rows = work.rows[begin:end], work.eval_rows[eval_begin:eval_end]
+            size, sums = len(rows), _tally_node(forest, work, rows)
+            wanted, column, cut = False, -1, 0
+            for i in range(active):
+                wanted |= _goes_on(readings[work.active[i]], depth, size)
+            if wanted and sums and size >= 2 * forest.min_leaf:
+                column, cut = _find_split(forest, work, rows, (key, node_id, sums), stop)
+            for i in range(active):
+                reading = readings[work.active[i]]
+                ends_here = column < 0 or not _goes_on(reading, depth, size)
+                if ends_here and _goes_on(reading, depth - 1, parent_rows):
+                    _vote(forest.votes[work.active[i]], work, eval_rows)
+            if column < 0:
+                continue
+            left = _partition(rows, forest.ranks[column], cut, work.places)
+            limit = _threshold(forest, column, rows, left)
+            middle = begin + left
+            turn = eval_begin + _partition(eval_rows, forest.queries[column], limit, work.places)
+            top = _push(stack, top, (middle, end, turn, eval_end, depth + 1, size, _hash(key, 1)))
+            top = _push(
+                stack, top, (begin, middle, eval_begin, turn, depth + 1, size, _hash(key, 0))
+            )

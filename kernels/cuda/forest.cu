@@ -1,0 +1,524 @@
+// The twin of cpu/forest.py, which describes the method. Both grow the same trees, bit for bit.
+//
+// `plant_trees` has a block for each tree: it draws the rows and queues the root. `split_nodes`
+// has a block for each node of one depth, over all the trees of many forests, and queues the next
+// depth. Blocks have at least 64 threads, a multiple of 32. Threads stride over a node's rows,
+// and the first 64 stand for a bin each.
+//
+// Rows and nodes land in whatever order the atomics give. No result depends on it, because every
+// sum is an integer. Products use __dmul_rn, which is never fused with an addition.
+
+#ifndef DYNAMIC_SMEM
+#define DYNAMIC_SMEM(T, name) extern __shared__ T name[]
+#endif
+
+using i64 = long long;
+using u64 = unsigned long long;
+
+constexpr int MAX_THREADS = 256;
+constexpr int BINS = 64;
+constexpr int LANES = 32;
+constexpr int STRIDE = LANES + BINS + 1;  // of a histogram's lines; odd, against bank conflicts
+constexpr int SUMS_AT_ONCE = 16;          // more classes than this take several passes
+constexpr int ROWS = 0, WEIGHT = 1, SUMS = 2;
+constexpr int UNLIMITED = 0x7FFFFFFF;
+constexpr i64 TOTAL_WEIGHT = 1LL << 61;
+constexpr double ONE_VOTE = 1LL << 44;
+constexpr double NO_GAIN = -1e300;
+
+struct Reading {
+  i64 first_tree, end_tree, max_depth, min_split;
+};
+
+struct Forest {
+  const unsigned* ranks;
+  const float* lows;
+  const float* highs;
+  const unsigned* common;  // only the CPU gains by it
+  const float* queries;
+  const unsigned* labels;
+  const double* targets;
+  const i64* units;
+  const i64* chances;  // null if all are equal
+  const Reading* readings;
+  u64* votes;
+  i64 seed, draws, balance, classes, entropy, max_features, min_leaf;
+  i64 columns, rows, n_readings, eval_rows, outputs;  // the shapes of ranks and votes
+};
+
+struct Tree {
+  i64 forest, number;
+  i64 start, eval_start;  // of its part of a Level
+};
+
+struct Node {
+  u64 key;
+  int tree, begin, end, eval_begin, eval_end, parent_rows;
+};
+
+// The rows of all trees at one depth, each node's together.
+struct Level {
+  unsigned* rows;
+  i64* weights;
+  i64* values;  // the label, or the weight times the target
+  unsigned* eval_rows;
+};
+
+// Large nodes fill `nodes` from the back and small ones from the front, to be launched apart.
+struct Queue {
+  Node* nodes;
+  int* counts;  // small, large
+  int capacity, large_rows;
+};
+
+// One node's rows, and what its block knows of them. The last four point to shared memory.
+struct View {
+  const unsigned* rows;
+  const i64* weights;
+  const i64* values;
+  int size, sums;
+  i64 weight;
+  i64* outputs;    // the weight by class, or the weighted sum of targets
+  i64* node_sums;  // the same, for the classes that are present
+  i64* histogram;  // lines of STRIDE: rows, weight, then up to SUMS_AT_ONCE sums
+  int* slots;      // class to place in node_sums; negative if it has no sum
+};
+
+struct Window {
+  unsigned low, high;
+  int rows;  // 0 for no window
+};
+
+struct Cut {
+  double gain;
+  unsigned last_left;
+  Window window;  // to search again
+  bool varied;
+};
+
+__device__ __forceinline__ u64 hash(u64 key, u64 index) {
+  u64 z = key + (index + 1) * 0x9E3779B97F4A7C15ULL;
+  z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL;
+  z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL;
+  return z ^ (z >> 31);
+}
+
+__device__ __forceinline__ i64 pick(u64 key, u64 index, i64 count) {
+  double fraction = __dmul_rn((double)(i64)(hash(key, index) & ((1ULL << 53) - 1)), 0x1p-53);
+  return (i64)__dmul_rn(fraction, (double)count);
+}
+
+__device__ __forceinline__ double x_log_x(i64 count) {
+  double x = (double)(count > 1 ? count : 1);
+  i64 bits = __double_as_longlong(x);
+  i64 exponent = (bits - 0x3FE6A09E667F3BCDLL) >> 52;
+  double mantissa = __longlong_as_double(bits - (exponent << 52));
+  double z = (mantissa - 1.0) / (mantissa + 1.0);
+  double series = 0.0;
+#pragma unroll
+  for (int odd = 15; odd >= 1; odd -= 2) series = __dmul_rn(series, __dmul_rn(z, z)) + 2.0 / odd;
+  return __dmul_rn(x, __dmul_rn((double)exponent, 0.6931471805599453) + __dmul_rn(z, series));
+}
+
+// Shared memory adds 32 bits in hardware, but 64 by a loop that stalls under contention.
+__device__ __forceinline__ void add_shared(i64* sum, i64 value) {
+  unsigned* halves = (unsigned*)sum;
+  unsigned low = (unsigned)value, high = (unsigned)((u64)value >> 32);
+  if (low) high += atomicAdd(halves, low) > ~low;
+  if (high) atomicAdd(halves + 1, high);
+}
+
+// The least `low` and the greatest `high` of the block, for every thread.
+__device__ __forceinline__ void block_extremes(unsigned& low, unsigned& high) {
+  __shared__ unsigned lows[MAX_THREADS / LANES], highs[MAX_THREADS / LANES];
+  for (int flip = LANES / 2; flip; flip >>= 1) {
+    low = min(low, __shfl_xor_sync(~0u, low, flip));
+    high = max(high, __shfl_xor_sync(~0u, high, flip));
+  }
+  if (threadIdx.x % LANES == 0) {
+    lows[threadIdx.x / LANES] = low;
+    highs[threadIdx.x / LANES] = high;
+  }
+  __syncthreads();
+  for (int warp = 0; warp < (int)blockDim.x / LANES; ++warp) {
+    low = min(low, lows[warp]);
+    high = max(high, highs[warp]);
+  }
+  __syncthreads();  // the next call writes the same slots
+}
+
+__device__ __forceinline__ void push(const Queue& queue, const Node& node) {
+  if (node.eval_end == node.eval_begin) return;
+  bool large = node.end - node.begin + node.eval_end - node.eval_begin > queue.large_rows;
+  int place = atomicAdd(queue.counts + large, 1);
+  queue.nodes[large ? queue.capacity - 1 - place : place] = node;
+}
+
+__device__ __forceinline__ i64 draw_row(const Forest& forest, u64 key, i64 draw) {
+  if (!forest.chances) return pick(key, draw, forest.rows);
+  i64 ticket = pick(key, draw, forest.chances[forest.rows - 1]), first = 0;
+  for (i64 span = forest.rows; span > 1; span -= span >> 1)
+    if (forest.chances[first + (span >> 1) - 1] <= ticket) first += span >> 1;
+  return first;
+}
+
+// Shared memory: 4 bytes for each class. `spare` is as long as `rows`.
+extern "C" __global__ void __launch_bounds__(MAX_THREADS, 3)
+plant_trees(const Forest* forests, const Tree* trees, unsigned* spare, unsigned* rows,
+            i64* weights, i64* values, unsigned* eval_rows, Node* nodes, int* counts,
+            int capacity, int large_rows) {
+  DYNAMIC_SMEM(unsigned, class_draws);
+  __shared__ int kept;
+  const Tree tree = trees[blockIdx.x];
+  const Forest& forest = forests[tree.forest];
+  const u64 tree_key = hash(forest.seed, tree.number), draw_key = hash(tree_key, 0);
+  unsigned* times = spare + tree.start;
+
+  if (threadIdx.x == 0) kept = 0;
+  for (int k = threadIdx.x; k < forest.classes; k += blockDim.x) class_draws[k] = 0;
+  for (int i = threadIdx.x; i < forest.rows; i += blockDim.x) times[i] = forest.draws == 0;
+  for (int i = threadIdx.x; i < forest.eval_rows; i += blockDim.x)
+    eval_rows[tree.eval_start + i] = i;
+  __syncthreads();
+  for (i64 draw = threadIdx.x; draw < forest.draws; draw += blockDim.x) {
+    i64 row = draw_row(forest, draw_key, draw);
+    atomicAdd(times + row, 1u);
+    if (forest.balance) atomicAdd(class_draws + forest.labels[row], 1u);
+  }
+  __syncthreads();
+  for (int row = threadIdx.x; row < forest.rows; row += blockDim.x) {
+    i64 weight = times[row] * forest.units[row];
+    if (weight == 0) continue;
+    if (forest.balance) weight *= TOTAL_WEIGHT / forest.classes / class_draws[forest.labels[row]];
+    i64 place = tree.start + atomicAdd(&kept, 1);
+    rows[place] = row;
+    weights[place] = weight;
+    values[place] = forest.classes ? (i64)forest.labels[row]
+                                   : (i64)__dmul_rn((double)weight, forest.targets[row]);
+  }
+  __syncthreads();
+  if (threadIdx.x == 0)
+    push({nodes, counts, capacity, large_rows},
+         {hash(tree_key, 1), (int)blockIdx.x, 0, kept, 0, (int)forest.eval_rows, UNLIMITED});
+}
+
+// Fills in the view's weight, outputs, slots and sums. A pure node has no sums.
+__device__ __forceinline__ void tally_node(const Forest& forest, View& view) {
+  __shared__ i64 node_weight;
+  __shared__ int sums;
+  if (threadIdx.x == 0) node_weight = 0;
+  for (int k = threadIdx.x; k < forest.outputs; k += blockDim.x) view.outputs[k] = 0;
+  __syncthreads();
+  i64 weight = 0, amount = 0;
+  bool differs = false;
+  for (int i = threadIdx.x; i < view.size; i += blockDim.x) {
+    weight += view.weights[i];
+    if (forest.classes) {
+      add_shared(view.outputs + view.values[i], view.weights[i]);
+    } else {
+      amount += view.values[i];
+      differs |= forest.targets[view.rows[i]] != forest.targets[view.rows[0]];
+    }
+  }
+  add_shared(&node_weight, weight);
+  add_shared(view.outputs, amount);
+  differs = __syncthreads_or(differs);
+  if (threadIdx.x == 0 && forest.classes == 0) {
+    view.node_sums[0] = view.outputs[0];
+    sums = differs;
+  } else if (threadIdx.x == 0) {
+    int present = 0;
+    for (int k = 0; k < forest.classes; ++k) present += view.outputs[k] != 0;
+    // The Gini impurity of two classes needs only the second.
+    int slot = present == 2 && !forest.entropy ? -1 : 0;
+    for (int k = 0; k < forest.classes; ++k) {
+      if (view.outputs[k] == 0) continue;
+      if (slot >= 0) view.node_sums[slot] = view.outputs[k];
+      view.slots[k] = slot++;
+    }
+    sums = present == 1 ? 0 : slot;
+  }
+  __syncthreads();
+  view.weight = node_weight;
+  view.sums = sums;
+}
+
+// How ranks map to bins. A scale of 0 gives each distinct rank a bin of its own.
+struct Bins {
+  unsigned low, high;
+  i64 scale;
+  const unsigned* listed;  // in shared memory: the ranks of the window, if the scale is 0
+  int rows;                // in the window
+
+  __device__ __forceinline__ int of(unsigned rank) const {
+    if (scale) return (int)((rank - low) * scale >> 32);
+    int smaller = 0;
+    for (int j = 0; j < rows; ++j) smaller += listed[j] < rank;
+    return smaller;
+  }
+
+  __device__ __forceinline__ unsigned first_rank(i64 bin) const {
+    return low + (unsigned)(((bin << 32) + scale - 1) / scale);
+  }
+};
+
+__device__ __forceinline__ Bins lay_out_bins(const View& view, const unsigned* ranks,
+                                             const Window& window) {
+  __shared__ unsigned listed[BINS];
+  __shared__ int n_listed;
+  __syncthreads();  // the last search is still reading these, and the histogram
+  if (threadIdx.x == 0) n_listed = 0;
+  __syncthreads();
+  const bool few = window.rows <= BINS;
+  unsigned low = ~0u, high = 0;
+  for (int i = threadIdx.x; i < view.size; i += blockDim.x) {
+    unsigned rank = ranks[view.rows[i]];
+    if (rank < window.low || rank > window.high) continue;
+    low = min(low, rank);
+    high = max(high, rank);
+    if (few) listed[atomicAdd(&n_listed, 1)] = rank;
+  }
+  block_extremes(low, high);
+  return {low, high, few ? 0 : ((i64)BINS << 32) / (high - low + 1), listed, window.rows};
+}
+
+// Leaves in place LANES + b of each line the sum over all rows up to and including bin b.
+// Rows below the bins go to the first LANES places, one for each lane, so as not to contend.
+__device__ __forceinline__ void fill_histogram(const Forest& forest, const View& view,
+                                               const unsigned* ranks, const Bins& bins,
+                                               int first_sum, int sums, unsigned* rank_of) {
+  i64* histogram = view.histogram;
+  if (first_sum) __syncthreads();  // the last pass is still reading it
+  for (int i = threadIdx.x; i < (SUMS + sums) * STRIDE; i += blockDim.x) histogram[i] = 0;
+  __syncthreads();
+  for (int i = threadIdx.x; i < view.size; i += blockDim.x) {
+    unsigned rank = ranks[view.rows[i]];
+    if (rank > bins.high) continue;
+    int place = rank < bins.low ? (int)threadIdx.x % LANES : LANES + bins.of(rank);
+    if (bins.scale == 0 && place >= LANES) rank_of[place - LANES] = rank;  // all write the same
+    i64 weight = view.weights[i], value = view.values[i];
+    atomicAdd((unsigned*)(histogram + ROWS * STRIDE + place), 1u);
+    add_shared(histogram + WEIGHT * STRIDE + place, weight);
+    int slot = forest.classes ? view.slots[value] - first_sum : 0;
+    if (slot >= 0 && slot < sums)
+      add_shared(histogram + (SUMS + slot) * STRIDE + place, forest.classes ? weight : value);
+  }
+  __syncthreads();
+  if ((int)threadIdx.x < SUMS + sums) {
+    i64 *line = histogram + threadIdx.x * STRIDE, total = 0;
+    for (int place = bins.rows < view.size ? 0 : LANES; place < LANES + BINS; ++place)
+      line[place] = total += line[place];
+  }
+  __syncthreads();
+}
+
+// The gain of cutting after this thread's bin, for the first BINS threads.
+__device__ __forceinline__ double gain_after_bin(const Forest& forest, const View& view,
+                                                 const unsigned* ranks, const Bins& bins,
+                                                 unsigned* rank_of) {
+  const i64* own = view.histogram + LANES + threadIdx.x % BINS;
+  double gain = 0.0;
+  bool allowed = false;
+  for (int first_sum = 0; first_sum < view.sums; first_sum += SUMS_AT_ONCE) {
+    const int sums = min(view.sums - first_sum, SUMS_AT_ONCE);
+    fill_histogram(forest, view, ranks, bins, first_sum, sums, rank_of);
+    const i64 rows = own[0];
+    allowed = threadIdx.x < BINS && rows > own[-1] && rows < view.histogram[LANES + BINS - 1] &&
+              rows >= forest.min_leaf && rows <= view.size - forest.min_leaf;
+    for (int slot = 0; allowed && slot < sums; ++slot) {
+      i64 left = own[(SUMS + slot) * STRIDE], total = view.node_sums[first_sum + slot];
+      if (forest.entropy) {
+        gain += x_log_x(left) + x_log_x(total - left);
+      } else {
+        double excess = __dmul_rn((double)left, (double)view.weight) -
+                        __dmul_rn((double)total, (double)own[WEIGHT * STRIDE]);
+        gain += __dmul_rn(excess, excess);
+      }
+    }
+  }
+  if (!allowed) return NO_GAIN;
+  const i64 left = own[WEIGHT * STRIDE], right = view.weight - left;
+  if (forest.entropy) return gain - (x_log_x(left) + x_log_x(right));
+  return gain / __dmul_rn((double)left, (double)right);
+}
+
+// The best cut within a window of one column. Every thread gets the same answer.
+__device__ __forceinline__ Cut search(const Forest& forest, const View& view, int column,
+                                      const Window& window) {
+  __shared__ double gains[BINS];
+  __shared__ unsigned rank_of[BINS];
+  const unsigned* ranks = forest.ranks + column * forest.rows;
+  const Bins bins = lay_out_bins(view, ranks, window);
+  if (bins.low == bins.high) return {NO_GAIN, 0, {0, 0, 0}, false};
+  double gain = gain_after_bin(forest, view, ranks, bins, rank_of);
+  if (threadIdx.x < BINS) gains[threadIdx.x] = gain;
+  __syncthreads();
+
+  int left = threadIdx.x % LANES;  // each warp finds the first best bin for itself
+  if (gains[left + LANES] > gains[left]) left += LANES;
+  gain = gains[left];
+  for (int flip = LANES / 2; flip; flip >>= 1) {
+    int other = __shfl_xor_sync(~0u, left, flip);
+    if (gains[other] > gain || (gains[other] == gain && other < left)) gain = gains[left = other];
+  }
+  if (gain == NO_GAIN) return {NO_GAIN, 0, {0, 0, 0}, true};
+  if (bins.scale == 0) return {gain, rank_of[left], {0, 0, 0}, true};
+
+  const i64* rows_to = view.histogram + ROWS * STRIDE + LANES;
+  int right = left + 1;
+  while (rows_to[right] == rows_to[left]) ++right;
+  int rows = (int)(rows_to[right] - rows_to[left - 1]);
+  const unsigned last_left = bins.first_rank(left + 1) - 1;
+  if (bins.scale >= 1LL << 32 || rows == 2 || rows == window.rows)
+    return {gain, last_left, {0, 0, 0}, true};
+  const unsigned high = min(bins.first_rank(right + 1) - 1, bins.high);
+  return {gain, last_left, {bins.first_rank(left), high, rows}, true};
+}
+
+// Thread 0 draws a column that is not yet marked in `drawn`, for all. Only its `attempt` moves.
+__device__ __forceinline__ int draw_column(const Forest& forest, u64 key, int& attempt,
+                                           unsigned* drawn) {
+  __shared__ int column;  // the search between two draws has barriers
+  if (threadIdx.x == 0) {
+    int next;
+    do next = (int)pick(key, attempt++, forest.columns);
+    while (drawn[next / 32] >> next % 32 & 1);
+    drawn[next / 32] |= 1u << next % 32;
+    column = next;
+  }
+  __syncthreads();
+  return column;
+}
+
+// Returns the column, or -1 where there is no split.
+__device__ __forceinline__ int find_split(const Forest& forest, const View& view, u64 key,
+                                          unsigned* drawn, unsigned& last_left) {
+  for (int i = threadIdx.x; i * 32 < forest.columns; i += blockDim.x) drawn[i] = 0;
+  __syncthreads();
+  double best = NO_GAIN;
+  int best_column = -1, attempt = 2;
+  Window again = {0, 0, 0};
+  bool varied = false;
+  for (int count = 0;;) {
+    const bool drawing = count < forest.max_features || (!varied && count < forest.columns);
+    if (!drawing && again.rows == 0) return best_column;
+    const int column = drawing ? draw_column(forest, key, attempt, drawn) : best_column;
+    const Cut cut = search(forest, view, column, drawing ? Window{0, ~0u, view.size} : again);
+    count += drawing;
+    varied |= cut.varied;
+    if (!drawing || cut.gain > best) again = cut.window;
+    if (cut.gain > best) {
+      best = cut.gain;
+      best_column = column;
+      last_left = cut.last_left;
+    }
+  }
+}
+
+__device__ __forceinline__ bool reads(const Reading& reading, i64 tree) {
+  return reading.first_tree <= tree && tree < reading.end_tree;
+}
+
+__device__ __forceinline__ bool goes_on(const Reading& reading, int depth, int rows) {
+  return depth < reading.max_depth && rows >= reading.min_split;
+}
+
+__device__ __forceinline__ void vote(const Forest& forest, const View& view, int reading,
+                                     const unsigned* eval_rows, int count) {
+  u64* votes = forest.votes + reading * forest.eval_rows * forest.outputs;
+  for (int output = 0; output < forest.outputs; ++output) {
+    if (view.outputs[output] == 0) continue;
+    double share = (double)view.outputs[output] / (double)view.weight;
+    u64 amount = __double2ll_rn(__dmul_rn(share, ONE_VOTE));
+    for (int i = threadIdx.x; i < count; i += blockDim.x)
+      atomicAdd(votes + eval_rows[i] * forest.outputs + output, amount);
+  }
+}
+
+// Copies a node's rows to the next level, the left ones from the front and the right from the
+// back, and queues its children. Both levels start at the node's tree.
+__device__ __forceinline__ void branch(const Forest& forest, const Node& node, int column,
+                                       unsigned last_left, const Level& from, const Level& to,
+                                       const Queue& queue) {
+  __shared__ int filled[4];  // left, right, and the same for evaluation rows
+  if (threadIdx.x < 4) filled[threadIdx.x] = 0;
+  __syncthreads();
+  const i64 first_cell = column * forest.rows;
+  unsigned least_right = ~0u, most_left = 0;
+  for (int i = node.begin + threadIdx.x; i < node.end; i += blockDim.x) {
+    unsigned row = from.rows[i], rank = forest.ranks[first_cell + row];
+    int place;
+    if (rank <= last_left) {
+      most_left = max(most_left, rank);
+      place = node.begin + atomicAdd(filled, 1);
+    } else {
+      least_right = min(least_right, rank);
+      place = node.end - 1 - atomicAdd(filled + 1, 1);
+    }
+    to.rows[place] = row;
+    to.weights[place] = from.weights[i];
+    to.values[place] = from.values[i];
+  }
+  block_extremes(least_right, most_left);
+  const double limit = (double)forest.highs[first_cell + most_left] / 2 +
+                       (double)forest.lows[first_cell + least_right] / 2;
+  const float* queries = forest.queries + column * forest.eval_rows;
+  for (int i = node.eval_begin + threadIdx.x; i < node.eval_end; i += blockDim.x) {
+    unsigned row = from.eval_rows[i];
+    if (queries[row] <= limit) to.eval_rows[node.eval_begin + atomicAdd(filled + 2, 1)] = row;
+    else to.eval_rows[node.eval_end - 1 - atomicAdd(filled + 3, 1)] = row;
+  }
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  const int middle = node.begin + filled[0], turn = node.eval_begin + filled[2];
+  const int size = node.end - node.begin;
+  push(queue, {hash(node.key, 0), node.tree, node.begin, middle, node.eval_begin, turn, size});
+  push(queue, {hash(node.key, 1), node.tree, middle, node.end, turn, node.eval_end, size});
+}
+
+// Shared memory: 20 bytes for each output, SUMS + min(outputs, SUMS_AT_ONCE) lines of histogram,
+// and a bit for each column, in whole words.
+extern "C" __global__ void __launch_bounds__(MAX_THREADS, 3)
+split_nodes(const Forest* forests, const Tree* trees, const Node* nodes, int depth,
+            unsigned* rows, i64* weights, i64* values, unsigned* eval_rows,
+            unsigned* next_rows, i64* next_weights, i64* next_values, unsigned* next_eval_rows,
+            Node* next_nodes, int* next_counts, int capacity, int large_rows) {
+  DYNAMIC_SMEM(i64, memory);
+  __shared__ Forest forest;  // out of the registers, and nearer than global memory
+  const Node node = nodes[blockIdx.x];
+  const Tree& tree = trees[node.tree];
+  if (threadIdx.x == 0) forest = forests[tree.forest];
+  __syncthreads();
+
+  const int outputs = (int)forest.outputs;
+  const i64 first = tree.start + node.begin;
+  View view = {rows + first, weights + first, values + first, node.end - node.begin};
+  view.outputs = memory;
+  view.node_sums = view.outputs + outputs;
+  view.histogram = view.node_sums + outputs;
+  view.slots = (int*)(view.histogram + (SUMS + min(outputs, SUMS_AT_ONCE)) * STRIDE);
+  tally_node(forest, view);
+
+  bool wanted = false;
+  for (int r = 0; r < forest.n_readings && !wanted; ++r)
+    wanted = reads(forest.readings[r], tree.number) && goes_on(forest.readings[r], depth, view.size);
+  int column = -1;
+  unsigned last_left = 0;
+  if (wanted && view.sums && view.size >= 2 * forest.min_leaf)
+    column = find_split(forest, view, node.key, (unsigned*)view.slots + outputs, last_left);
+
+  for (int r = 0; r < forest.n_readings; ++r) {
+    const Reading& reading = forest.readings[r];
+    bool ends_here = column < 0 || !goes_on(reading, depth, view.size);
+    if (reads(reading, tree.number) && ends_here && goes_on(reading, depth - 1, node.parent_rows))
+      vote(forest, view, r, eval_rows + tree.eval_start + node.eval_begin,
+           node.eval_end - node.eval_begin);
+  }
+  if (column < 0) return;
+  const i64 start = tree.start, eval_start = tree.eval_start;
+  branch(forest, node, column, last_left,
+         {rows + start, weights + start, values + start, eval_rows + eval_start},
+         {next_rows + start, next_weights + start, next_values + start,
+          next_eval_rows + eval_start},
+         {next_nodes, next_counts, capacity, large_rows});
+}

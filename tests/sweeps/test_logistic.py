@@ -1,0 +1,198 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.preprocessing import scale
+
+from gpu_nestcv.backend import CPU
+from gpu_nestcv.sweeps.linear import LogisticSweep
+from gpu_nestcv.sweeps.linear.lbfgs import lbfgs, run_together
+from tests.sweeps.test_ridge import assert_cost_covers_peak, make_data
+from tests.sweeps.tools import make_problem, run_sweep
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+    pytest.mark.filterwarnings("ignore::FutureWarning"),
+]
+
+CS = np.logspace(-3, 2, 4)
+HAS_ALPHA = hasattr(LogisticRegression(), "alpha")
+METHODS = ["predict", "decision_function", "predict_proba"]
+
+
+def path(Cs=CS, **options):
+    return [LogisticRegression(C=C, **options) for C in Cs]
+
+
+def check(backend, models, X, y, X_eval, weights=None, tolerance=1e-7):
+    """Whatever is not declined agrees with scikit-learn. Returns the declined."""
+    problem = make_problem(backend, models, X, y, X_eval, weights, METHODS)
+    outcome, responses = run_sweep(LogisticSweep(), backend, problem)
+    for m in set(range(len(models))) - set(outcome.declined):
+        fitted = clone(models[m]).fit(X, y, sample_weight=weights)
+        expected = fitted.predict_proba(X_eval)
+        assert responses["predict_proba"].dtype == expected.dtype
+        np.testing.assert_allclose(responses["predict_proba"][m], expected, atol=tolerance)
+        if tolerance <= 1e-6:
+            decisions = fitted.decision_function(X_eval)
+            np.testing.assert_allclose(responses["decision_function"][m], decisions, atol=1e-4)
+            assert (problem.classes[responses["predict"][m]] == fitted.predict(X_eval)).all()
+    assert all(array.flags.c_contiguous for array in responses.values())
+    return outcome.declined
+
+
+@pytest.mark.parametrize("shape", [(120, 8), (30, 70), (1200, 60)])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_takes_the_steps_of_lbfgs(backend, shape, classes, fit_intercept):
+    X, y, X_eval = make_data(*shape, classes)
+    models = path(fit_intercept=fit_intercept)
+    assert not check(backend, models, X / 2 - 0.5, y, X_eval / 2, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("class_weight", [None, "balanced", {"a": 5.0}])
+@pytest.mark.parametrize(("solver", "tol"), [("lbfgs", 1e-4), ("newton-cholesky", 1e-10)])
+def test_weights(backend, classes, class_weight, solver, tol):
+    X, y, X_eval = make_data(classes=classes)
+    weights = np.random.default_rng(1).integers(0, 4, len(X)).astype(float)
+    models = path(class_weight=class_weight, solver=solver, tol=tol)
+    assert not check(backend, models, X, y, X_eval, weights, tolerance=1e-5)
+
+
+def test_no_fit_by_scikit_learn_is_needed_on_easy_data(backend, monkeypatch):
+    monkeypatch.delattr(LogisticRegression, "fit")
+    problem = make_problem(backend, path(), *make_data(classes=2))
+    outcome, responses = run_sweep(LogisticSweep(), backend, problem)
+    assert not outcome.declined
+    assert list(responses) == ["predict"]
+
+
+def test_declines_exactly_the_models_that_stop_at_max_iter(backend):
+    X, y = load_iris(return_X_y=True)
+    models = path(np.logspace(-4, 4, 9), max_iter=35)
+    stopped = {m for m, model in enumerate(models) if clone(model).fit(X, y).n_iter_[0] == 35}
+    assert 0 < len(stopped) < len(models)
+    assert set(check(backend, models, X, y, X)) == stopped
+
+
+def test_separable_data_give_the_point_where_lbfgs_stops(backend):
+    X, y = load_breast_cancer(return_X_y=True)
+    X = scale(X)
+    assert not check(backend, path([1e4, np.inf]), X[:200], y[:200], X[200:], tolerance=1e-5)
+
+
+def test_a_run_that_rounding_decides_is_left_to_the_users_fit(backend):
+    X, y = load_breast_cancer(return_X_y=True)
+    X = X[:, :8]
+    assert not check(backend, path([1, 1e3], max_iter=5000), X[:300], y[:300], X[300:], None, 2e-3)
+
+
+@pytest.mark.parametrize("solver", ["newton-cholesky", "newton-cg", "sag", "saga"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_other_solvers(backend, solver, classes):
+    X, y, X_eval = make_data(classes=classes)
+    models = path(CS[1:], solver=solver, max_iter=2000, tol=1e-6, random_state=0)
+    assert not check(backend, models, X, y, X_eval, tolerance=1e-3)
+
+
+def test_another_solver_is_declined_if_it_stops_at_max_iter(backend):
+    for Cs in (CS, [1.0]):
+        models = path(Cs, solver="saga", max_iter=3, random_state=0)
+        assert len(check(backend, models, *make_data(classes=2))) == len(Cs)
+
+
+def test_another_solver_that_stops_early_gives_its_own_model(backend):
+    models = path([1, 100], solver="newton-cg", tol=0.1)
+    assert not check(backend, models, *make_data(classes=2))
+
+
+@pytest.mark.parametrize("Cs", [CS, [1.0]])
+def test_float32(backend, Cs):
+    X, y, X_eval = make_data(classes=3)
+    assert not check(backend, path(Cs), X.astype("f4"), y, X_eval.astype("f4"), tolerance=2e-3)
+
+
+def test_every_way_to_name_the_strength(backend):
+    models = path([0.01, np.inf])
+    if HAS_ALPHA:
+        models += [LogisticRegression(alpha=alpha) for alpha in (0, 1, 30.0)]
+        assert "both" in LogisticSweep().decline(LogisticRegression(C=2.0, alpha=3.0))
+    else:
+        models += [LogisticRegression(penalty="l2", C=0.1), LogisticRegression(penalty=None)]
+        assert "L2" in LogisticSweep().decline(LogisticRegression(penalty="l1", solver="saga"))
+    assert not check(backend, models, *make_data(classes=2))
+
+
+@pytest.mark.parametrize(
+    ("model", "word"),
+    [
+        (LogisticRegression(solver="liblinear"), "liblinear"),
+        (LogisticRegression(solver="saga", l1_ratio=0.5), "L2"),
+        (LogisticRegression(verbose=1), "verbose"),
+        (LogisticRegressionCV(), "subclass"),
+    ],
+)
+def test_declines(model, word):
+    assert word in LogisticSweep().decline(model)
+
+
+@pytest.mark.parametrize(
+    ("shape", "solver"),
+    [((6000, 20), "lbfgs"), ((60, 2000), "lbfgs"), ((500, 60), "newton-cholesky")],
+)
+@pytest.mark.parametrize("classes", [2, 4])
+def test_cost_covers_the_peak(shape, solver, classes):
+    models = path(CS[:3], solver=solver)
+    assert_cost_covers_peak(LogisticSweep(), models, *shape, classes, METHODS)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_lbfgs_asks_for_the_same_points_as_scipy(seed):
+    """Bumps and uneven scales take the line search through all its cases."""
+    rng = np.random.default_rng(seed)
+    scales, centre = 10 ** rng.uniform(-1.5, 2, 3), rng.normal(size=3)
+    asked = []
+
+    def function(x):
+        if not asked or (asked[-1] != x).any():  # SciPy remembers the last value
+            asked.append(x.copy())
+        z = scales * x - 5 * centre
+        root = np.sqrt(1 + z**2)
+        return (root + 0.3 * np.sin(3 * z)).sum(), scales * (z / root + 0.9 * np.cos(3 * z))
+
+    def evaluate(_, points):
+        value, gradient = function(points[0])
+        return np.array([value]), gradient[None]
+
+    minimize(function, np.zeros(3), jac=True, method="L-BFGS-B", options={"maxls": 50})
+    expected, asked = asked[:15], []
+    run_together([lbfgs(np.zeros(3), 1e-9, 100)], evaluate)
+    np.testing.assert_allclose(asked[: len(expected)], expected, rtol=1e-5, atol=1e-7)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(
+    seed=st.integers(0, 10**6),
+    rows=st.integers(15, 100),
+    columns=st.integers(1, 25),
+    classes=st.integers(2, 4),
+    decades=st.sampled_from([0, 1, 3, 7]),
+    max_iter=st.sampled_from([15, 100, 300]),
+    flags=st.tuples(*[st.booleans()] * 3),
+)
+def test_agrees_or_declines(seed, rows, columns, classes, decades, max_iter, flags):
+    fit_intercept, weighted, collinear = flags
+    rng = np.random.default_rng(seed)
+    X, y, X_eval = make_data(rows, columns, classes, seed)
+    if collinear:
+        X[:, -1] = X[:, 0]
+    scales = 10 ** rng.uniform(-decades, decades, columns)
+    weights = rng.exponential(size=rows) if weighted else None
+    Cs = 10 ** rng.uniform(-4, 4, rng.integers(1, 5))
+    models = path(Cs, fit_intercept=fit_intercept, max_iter=max_iter)
+    check(CPU, models, X * scales, y, X_eval * scales, weights, tolerance=5e-3)
