@@ -1,7 +1,8 @@
-"""Where arrays live: NumPy with Numba, or CuPy with CUDA C++. Always an argument, never a global."""
+"""Where arrays live: NumPy with Numba, or CuPy with CUDA C++. An argument, never a global."""
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, resources
@@ -16,6 +17,7 @@ Array: TypeAlias = Any
 Device: TypeAlias = Literal["cpu", "cuda"]
 
 _DEFAULT_SHARED_BYTES = 32 * 1024
+_RAISING_SHARED = threading.Lock()
 
 
 class NoGpuError(RuntimeError):
@@ -59,7 +61,9 @@ class Backend:
         file, name = kernel.split(".")
         function = _cuda_module(self.xp, file).get_function(name)
         if shared_bytes > _DEFAULT_SHARED_BYTES:
-            function.max_dynamic_shared_size_bytes = shared_bytes
+            with _RAISING_SHARED:  # never lowered: another thread may be about to launch
+                if function.max_dynamic_shared_size_bytes < shared_bytes:
+                    function.max_dynamic_shared_size_bytes = shared_bytes
         function((int(blocks),), (int(threads),), args, shared_mem=int(shared_bytes))
 
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
-from gpu_nestcv.backend import CPU, cuda_backend, is_device_array
-from gpu_nestcv.engine.driver import Driver
+from gpu_nestcv.backend import is_device_array
+from gpu_nestcv.engine.driver import Driver, open_driver
 from gpu_nestcv.engine.plan import Ledger, Plan
 from gpu_nestcv.engine.planner import Planner
-from gpu_nestcv.engine.progress import progress_bar
 from gpu_nestcv.engine.settings import Preferences, Settings, settle
-from gpu_nestcv.engine.threads import Threads
 from gpu_nestcv.protocol.choices import Choice, FamilyRun
 from gpu_nestcv.protocol.nest import Nest, Question, build_nest
 from gpu_nestcv.protocol.requests import Answer, Request
@@ -35,6 +34,8 @@ def nested_cv(
     engine: str = "auto",
     n_jobs: int | None = None,
     max_memory: int | str | None = None,
+    client: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | str = "auto",
     random_state: int = 0,
 ) -> Result:
@@ -53,21 +54,22 @@ def nested_cv(
         time: A time for each row. No split of either loop trains on the future.
         refit: Also run the search on all rows, for the flat score and the final parameters.
         device: "cpu", "cuda", or "auto": the GPU where one works and the job gains from it.
-        engine: "auto" is the fastest faithful way; "sklearn" makes each fit with your estimator.
+        engine: "auto" is the fastest faithful way; "cuml" makes each fit with cuML, and "sklearn"
+            with your estimator.
         n_jobs: The number of threads, BLAS and OpenMP included. By default, all cores.
         max_memory: Working bytes, or text such as "4GiB". By default, half of what is free.
+        client: A `distributed.Client`, to run on its workers.
+        checkpoint: A file. The same call again resumes from it.
         progress: Show a bar on standard error. "auto" does on a terminal or in a notebook.
         random_state: Seeds whatever was left unseeded, so that every run repeats.
     """
     question = Question(
         search, X, y, cv, scoring, groups, sample_weight, pos_label, time, refit, random_state
     )
-    nest, planner, settings = _prepare(
-        question, Preferences(device, engine, n_jobs, max_memory, progress)
-    )
+    preferences = Preferences(device, engine, n_jobs, max_memory, client, checkpoint, progress)
+    nest, planner, settings = _prepare(question, preferences)
     seconds = sum(unit.cost.seconds for unit in planner.units(_foreseen(nest), settings))
-    with Threads(nest.data, settings) as executor, progress_bar(progress, seconds) as advance:
-        driver = Driver(planner, settings, executor, advance)
+    with open_driver(nest.data, planner, settings, preferences, seconds) as driver:
         runs, baseline = _run(nest, driver)
     driver.repeat_warnings()
     return assemble(nest, runs, baseline, driver.ledger.plan(nest, settings))
@@ -89,6 +91,8 @@ def plan(
     engine: str = "auto",
     n_jobs: int | None = None,
     max_memory: int | str | None = None,
+    client: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | str = "auto",
     random_state: int = 0,
 ) -> Plan:
@@ -96,16 +100,15 @@ def plan(
     question = Question(
         search, X, y, cv, scoring, groups, sample_weight, pos_label, time, refit, random_state
     )
-    nest, planner, settings = _prepare(
-        question, Preferences(device, engine, n_jobs, max_memory, progress)
-    )
+    preferences = Preferences(device, engine, n_jobs, max_memory, client, checkpoint, progress)
+    nest, planner, settings = _prepare(question, preferences)
     requests, ledger = _foreseen(nest), Ledger()
     ledger.foresee(requests, planner.units(requests, settings))
     return ledger.plan(nest, settings)
 
 
 def _prepare(question: Question, preferences: Preferences) -> tuple[Nest, Planner, Settings]:
-    nest = build_nest(question, cuda_backend() if preferences.device == "cuda" else CPU)
+    nest = build_nest(question, preferences.backend_for_folds())
     planner = Planner(nest.data)
     seconds = planner.sweepable_seconds(_foreseen(nest), preferences.engine)
     return nest, planner, settle(preferences, seconds, is_device_array(nest.data.X))

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 from gpu_nestcv.engine.packer import Batch, pack
 from gpu_nestcv.engine.plan import Ledger
 from gpu_nestcv.engine.planner import Planner
+from gpu_nestcv.engine.progress import progress_bar
 from gpu_nestcv.engine.reports import Report
-from gpu_nestcv.engine.settings import Settings
+from gpu_nestcv.engine.settings import Preferences, Settings
+from gpu_nestcv.engine.threads import Threads
 from gpu_nestcv.engine.worker import Finished
+from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.protocol.requests import Answer, Request
 from gpu_nestcv.protocol.tuning import Tuning
 
@@ -63,6 +67,18 @@ class Driver:
             warnings.warn(text, category, stacklevel=3)
 
 
+@contextmanager
+def open_driver(
+    data: Dataset, planner: Planner, settings: Settings, preferences: Preferences, seconds: float
+) -> Iterator[Driver]:
+    """`seconds` is the guessed cost of all that the driver will be asked, for the progress bar."""
+    with (
+        Threads(data, settings) as executor,
+        progress_bar(preferences.progress, seconds) as advance,
+    ):
+        yield Driver(planner, settings, executor, advance)
+
+
 def _enter(report: Report, answer: Answer) -> None:
     _, split = report.address
     candidates = list(report.positions)
@@ -72,4 +88,6 @@ def _enter(report: Report, answer: Answer) -> None:
     answer.unconverged.update(report.unconverged)
     answer.failed.update({(c, split): cause for c, cause in report.failed.items()})
     answer.predictions.update({(c, split): kept for c, kept in report.predictions.items()})
+    if report.selected is not None:
+        answer.selected.update({(c, split): report.selected for c in candidates})
     answer.tuned_inside.update({(c, split): best for c, best in report.tuned_inside.items()})

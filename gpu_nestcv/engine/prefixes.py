@@ -93,6 +93,10 @@ class Prefixes:
         is_present = np.bincount(codes, minlength=data.n_classes) > 0
         return data.classes[is_present], (np.cumsum(is_present, dtype=np.int32) - 1)[codes]
 
+    def selected(self, stage: Stage) -> tuple[str, ...] | None:
+        """The names of the features that the last selector kept, or None without a selector."""
+        return None
+
     def per_row(self, stage: Stage) -> dict[str, np.ndarray]:
         return {} if stage.rows is None else self._tables.data.per_row(stage.rows)
 

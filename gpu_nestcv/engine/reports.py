@@ -32,6 +32,7 @@ class Report:
     unconverged: tuple[int, ...] = ()
     predictions: dict[int, Responses] = field(default_factory=dict)
     tuned_inside: dict[int, dict[str, Any]] = field(default_factory=dict)  # a model's best_params_
+    selected: tuple[str, ...] | None = None  # the features that a selector in the prefix kept
     warnings: tuple[tuple[type[Warning], str], ...] = ()
 
 
@@ -42,6 +43,7 @@ class Fits:
     outcome: Outcome
     classes: np.ndarray | None = None
     prefix: Sequence[Any] = ()  # the fitted steps before `outcome.fitted`
+    selected: tuple[str, ...] | None = None
 
 
 def methods_for(unit: Unit) -> frozenset[str]:
@@ -88,6 +90,7 @@ def report(unit: Unit, fits: Fits, tables: Tables, backend: Backend) -> Report:
             for member, model in enumerate(outcome.fitted)
             if hasattr(model, "best_params_")
         },
+        fits.selected,
     )
 
 

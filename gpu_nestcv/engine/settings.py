@@ -9,7 +9,7 @@ from typing import Any
 
 import joblib
 
-from gpu_nestcv.backend import CPU, Device, NoGpuError, backend_for, cuda_backend
+from gpu_nestcv.backend import CPU, Backend, Device, NoGpuError, backend_for, cuda_backend
 
 # Starting CUDA and compiling its kernels takes about this long.
 _SECONDS_WORTH_A_GPU = 2.0
@@ -23,6 +23,8 @@ class Preferences:
     engine: str
     n_jobs: int | None
     max_memory: Any
+    client: Any
+    checkpoint: Any
     progress: bool | str
 
     def __post_init__(self) -> None:
@@ -38,6 +40,9 @@ class Preferences:
             raise ValueError(f"n_jobs must be a non-zero integer or None, not {self.n_jobs!r}.")
         if self.engine == "sklearn" and self.device == "cuda":
             raise ValueError('engine="sklearn" runs on the CPU, so device cannot be "cuda".')
+
+    def backend_for_folds(self) -> Backend:
+        return cuda_backend() if self.device == "cuda" else CPU
 
     @property
     def threads(self) -> int:

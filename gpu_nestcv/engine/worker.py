@@ -88,7 +88,9 @@ class Worker:
             resources = self._resources[its[0].unit.device]
             outcomes = sweep.run([ready.problem for ready in its], resources)
             for ready, outcome in zip(its, outcomes, strict=True):
-                fits = Fits(outcome, ready.problem.classes, ready.stage.fitted)
+                stage, is_kept = ready.stage, ready.unit.wanted.keep_predictions
+                selected = prefixes.selected(stage) if is_kept else None
+                fits = Fits(outcome, ready.problem.classes, stage.fitted, selected)
                 yield self._finish(ready.unit, fits, prefixes)
         waiting.clear()
 

@@ -80,7 +80,8 @@ def is_plain_pipeline(estimator: Any) -> bool:
     """A pipeline that only chains its steps. A subclass may do more, so it stays whole."""
     kind = type(estimator)
     is_known = kind is Pipeline or (kind.__module__, kind.__name__) == _IMBALANCED_LEARN_PIPELINE
-    return is_known and estimator.transform_input is None
+    # No fit of ours is given X_val, which scikit-learn 1.10 lists by default.
+    return is_known and set(estimator.transform_input or ()) <= {"X_val"}
 
 
 _IMBALANCED_LEARN_PIPELINE = ("imblearn.pipeline", "Pipeline")

@@ -37,6 +37,7 @@ class Answer:
     unconverged: set[int] = field(default_factory=set)
     predictions: dict[tuple[int, int], Responses] = field(default_factory=dict)  # on the host
     tuned_inside: dict[tuple[int, int], dict[str, Any]] = field(default_factory=dict)
+    selected: dict[tuple[int, int], tuple[str, ...]] = field(default_factory=dict)  # feature names
 
     @classmethod
     def blank(cls, request: Request) -> Answer:

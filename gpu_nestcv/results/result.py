@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
     from gpu_nestcv.engine.plan import Plan
     from gpu_nestcv.results.final_model import FinalModel
+    from gpu_nestcv.results.plots import Plots
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +63,36 @@ class Result:
             raise ValueError("There are no final parameters: run nested_cv with refit=True.")
         given = {"sample_weight": sample_weight, "groups": groups, "time": time}
         return self.final_model.fit(X, y, given)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the result as JSON and Parquet files. A crash leaves the old ones or the new."""
+        from gpu_nestcv.results.storage import save
+
+        save(self, folder)
+
+    @staticmethod
+    def load(folder: str | os.PathLike[str]) -> Result:
+        """Read what `save` wrote. Nothing is unpickled."""
+        from gpu_nestcv.results.storage import load
+
+        return load(folder)
+
+    @property
+    def plot(self) -> Plots:
+        from gpu_nestcv.results.plots import Plots
+
+        return Plots(self)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The report as one offline page, also written to `path` if that is given."""
+        from gpu_nestcv.results.report import report_page
+
+        return report_page(self, path)
+
+    def _repr_html_(self) -> str:
+        from gpu_nestcv.results.report import notebook_table
+
+        return notebook_table(self)
 
     def __repr__(self) -> str:
         return summarise(self)

@@ -15,7 +15,16 @@ from gpu_nestcv.protocol.nest import Nest
 from gpu_nestcv.protocol.requests import Answer
 from gpu_nestcv.protocol.scoring import Responses
 
-_TRIAL_COLUMNS = ["split", "family", "round", "params", "inner_score", "training_score", "status", "cause"]
+_TRIAL_COLUMNS = [
+    "split",
+    "family",
+    "round",
+    "params",
+    "inner_score",
+    "training_score",
+    "status",
+    "cause",
+]
 
 
 def trials_table(choices_by_split: Sequence[Sequence[Choice]]) -> pd.DataFrame:

@@ -1,8 +1,15 @@
 """One sweep for each model family. A new family is one module, and one line here."""
 
+from gpu_nestcv.sweeps import baseline, boosting, forest, generic, linear, neighbors
 from gpu_nestcv.sweeps.base import Sweep
-from gpu_nestcv.sweeps.baseline import BaselineSweep
-from gpu_nestcv.sweeps.generic import GenericSweep
 
-SWEEPS: tuple[Sweep, ...] = (BaselineSweep(),)
-GENERIC = GenericSweep()
+SWEEPS: tuple[Sweep, ...] = (
+    forest.ForestSweep(),
+    linear.RidgeSweep(),
+    linear.ElasticNetSweep(),
+    linear.LogisticSweep(),
+    neighbors.NeighborsSweep(),
+    boosting.BoostingSweep(),
+    baseline.BaselineSweep(),
+)
+GENERIC = generic.GenericSweep()

@@ -1,0 +1,1 @@
+"""Estimators that keep early stopping and ensembling inside the training rows."""

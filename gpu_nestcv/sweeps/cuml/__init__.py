@@ -1,0 +1,1 @@
+"""cuML as a source of estimators."""
