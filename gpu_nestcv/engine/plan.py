@@ -43,6 +43,9 @@ class Plan:
     n_jobs: int
     max_memory: int
     parts: tuple[Part, ...]
+    guessed_seconds: float = 0.0  # free and rough: the sweeps' cost models, over `n_jobs`
+    seconds: float | None = None  # for the run, timed on a sample; None unless asked for
+    final_fit_seconds: float | None = None  # the same for `Result.fit_model`
 
     @property
     def fits(self) -> int:
@@ -63,6 +66,10 @@ class Plan:
             f"  Limits  {self.n_jobs} threads and {_size(self.max_memory)}; the largest solve "
             f"takes {_size(max(part.bytes for part in self.parts))}",
         ]
+        if self.seconds is not None:
+            lines.append(f"  Time    about {_duration(self.seconds)}, judging by a sample")
+            if self.final_fit_seconds is not None:
+                lines[-1] += f"; fit_model would add about {_duration(self.final_fit_seconds)}"
         ways: dict[tuple[str, ...], list[Part]] = {}
         for part in self.parts:
             ways.setdefault((part.family, part.sweep, part.device, part.reason), []).append(part)
@@ -131,3 +138,10 @@ def _way(request: Request, sweep: str, device: str, reason: str | None) -> Part:
 
 def _size(n_bytes: int) -> str:
     return f"{n_bytes / 2**30:.1f} GiB" if n_bytes >= 2**30 else f"{n_bytes / 2**20:.1f} MiB"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 2 else f"{max(seconds, 0.01):.2g} s"
