@@ -12,9 +12,11 @@ from scipy import sparse
 from gpu_nestcv.backend import Backend
 from gpu_nestcv.engine.planner import Unit
 from gpu_nestcv.engine.tables import Tables, as_dense
-from gpu_nestcv.fitting import describe_error, fit_guard, fit_step, single_threaded
+from gpu_nestcv.fitting import describe_error, fit_arguments, fit_guard, fit_step, single_threaded
 from gpu_nestcv.protocol.candidates import is_sampler
-from gpu_nestcv.steps.base import Arrays
+from gpu_nestcv.steps import share_key, shared_fit
+from gpu_nestcv.steps.base import Arrays, ArrayStep, Training
+from gpu_nestcv.steps.names import selected_features
 from gpu_nestcv.sweeps.base import Rows
 
 
@@ -32,38 +34,32 @@ class Stage:
     rows: np.ndarray | None  # the training rows in the whole table; None after a sampler
     dense_on: Backend | None = None  # set if the features are finite float arrays of that backend
     fitted: tuple[Any, ...] = ()  # the user's own steps so far
-    memo: dict[Hashable, Any] = field(default_factory=dict)
+    trail: tuple[Any, ...] = ()  # the same, and the mask of each selector that ran as array code
+    memo: dict[Hashable, Any] = field(default_factory=dict)  # work that later steps can share
 
 
 class Prefixes:
-    """Keeps the last path of fitted steps. The packer orders units so that this is enough."""
+    """Each stage keeps the last one made from it. The packer's order makes that enough."""
 
     def __init__(self, tables: Tables, backend: Backend, max_bytes: int) -> None:
         self._tables = tables
         self._backend = backend
         self._max_bytes = max_bytes
         self._root: tuple[Hashable, Stage] | None = None
-        self._path: list[tuple[Hashable, Stage | StepFailed]] = []
 
     def stage(self, unit: Unit) -> Stage:
         """What the model of this unit is fitted on and asked about."""
-        stage = self._start(unit)
         # The user's own model gets the user's own steps: the same bits, and a whole pipeline.
-        wants_arrays = unit.group.sweep.takes != "anything"
-        for depth, step in enumerate(unit.group.prefix):
-            form = unit.group.array_forms[depth] if wants_arrays else None
-            key = (step, form)
-            if depth >= len(self._path) or not _same(self._path[depth][0], key):
-                del self._path[depth:]
-                self._path.append((key, self._apply(step, form, stage)))
-            outcome = self._path[depth][1]
-            if isinstance(outcome, StepFailed):
-                raise outcome
-            stage = outcome
+        if unit.group.sweep.takes != "anything":
+            stage = self._follow(unit, unit.group.array_forms)
+            if stage is not None:
+                return stage
+        stage = self._follow(unit, [None] * len(unit.group.prefix))
+        assert stage is not None
         return stage
 
     def dense(self, stage: Stage, *, densify: bool = False) -> Stage | None:
-        """The stage as arrays of the backend, or None if it is sparse, not numeric or not finite."""
+        """The stage as the backend's arrays, or None if it is sparse, not numeric or not finite."""
         if stage.dense_on is not None:
             return stage
         if ("dense", densify) not in stage.memo:
@@ -72,13 +68,16 @@ class Prefixes:
 
     def on_host(self, stage: Stage) -> Stage:
         """The stage as the user's own code gets it."""
+        if "host" in stage.memo:
+            return stage.memo["host"]
         if stage.dense_on is not None and stage.dense_on.is_cuda:
             train, evaluation = (Rows(stage.dense_on.to_host(s.values)) for s in _sides(stage))
         elif stage.train.table is self._tables.data.X:
             train, evaluation = (Rows(self._tables.as_given(), s.index) for s in _sides(stage))
         else:
             return stage
-        return replace(stage, train=train, evaluation=evaluation, dense_on=None, memo={})
+        host = replace(stage, train=train, evaluation=evaluation, dense_on=None, memo={})
+        return stage.memo.setdefault("host", host)
 
     def labels(self, stage: Stage) -> tuple[np.ndarray | None, np.ndarray]:
         """The classes of the training rows and each row's position in them; or None and targets."""
@@ -95,7 +94,7 @@ class Prefixes:
 
     def selected(self, stage: Stage) -> tuple[str, ...] | None:
         """The names of the features that the last selector kept, or None without a selector."""
-        return None
+        return selected_features(self._tables.data.X, stage.trail)
 
     def per_row(self, stage: Stage) -> dict[str, np.ndarray]:
         return {} if stage.rows is None else self._tables.data.per_row(stage.rows)
@@ -105,7 +104,7 @@ class Prefixes:
         pairwise = unit.group.is_pairwise
         key = (unit.split, unit.wanted.score_training_rows, pairwise)
         if self._root is None or self._root[0] != key:
-            self._path.clear()
+            self._root = None  # frees the last split before this one is copied
             train, test = unit.split.rows()
             asked = np.concatenate([test, train]) if unit.wanted.score_training_rows else test
             if pairwise:
@@ -134,43 +133,76 @@ class Prefixes:
             return None
         return replace(stage, train=sides[0], evaluation=sides[1], dense_on=backend, memo={})
 
-    def _apply(self, step: Any, form: Any, stage: Stage) -> Stage | StepFailed:
-        if form is not None and (dense := self.dense(stage)) is not None:
-            made = form(step, self._arrays(dense))
-            if made is not None:
-                return replace(dense, train=Rows(made[0]), evaluation=Rows(made[1]), memo={})
-        try:
-            return self._apply_own(step, stage)
-        except MemoryError:
-            raise
-        except Exception as error:
-            return StepFailed(f"{type(step).__name__} raised {describe_error(error)}")
+    def _follow(self, unit: Unit, forms: Sequence[ArrayStep | None]) -> Stage | None:
+        """None if an array form gives up. It may be over rounding, so no earlier one counts."""
+        stage = self._start(unit)
+        for step, form in zip(unit.group.prefix, forms, strict=True):
+            if form is not None and self.dense(stage) is None:
+                form = None
+            slot = ("next", form is None)
+            if slot not in stage.memo or stage.memo[slot][0] is not step:
+                stage.memo.pop(slot, None)
+                if form is None:
+                    stage.memo[slot] = step, self._try_own(step, stage, unit.wanted.exact)
+                else:
+                    stage.memo[slot] = step, self._apply_form(step, form, stage)
+            _, outcome = stage.memo[slot]
+            if isinstance(outcome, str):
+                raise StepFailed(outcome)
+            if outcome is None:
+                return None
+            stage = outcome
+        return stage
 
-    def _arrays(self, stage: Stage) -> Arrays:
-        backend = self._backend
+    def _apply_form(self, step: Any, form: ArrayStep, stage: Stage) -> Stage | None:
+        backend, dense = self._backend, self.dense(stage)
+        assert dense is not None
         classes, y = self.labels(stage)
         weights = self.per_row(stage).get("sample_weight")
-        return Arrays(
+        arrays = Arrays(
             backend,
-            stage.train.values,
-            stage.evaluation.values,
+            dense.train,
+            dense.evaluation,
             backend.to_device(y, np.float64 if classes is None else None),
             0 if classes is None else len(classes),
             None if weights is None else backend.to_device(weights),
-            stage.memo,
+            dense.memo,
+            is_converted=_dtypes(stage.train.table) != _dtypes(dense.train.table),
         )
+        made = form(step, arrays)
+        if made is None:
+            return None
+        trail = stage.trail if made.support is None else (*stage.trail, made.support)
+        train, evaluation = Rows(made.train), Rows(made.evaluation)
+        return replace(dense, train=train, evaluation=evaluation, trail=trail, memo={})
 
-    def _apply_own(self, step: Any, stage: Stage) -> Stage:
-        host, step = self.on_host(stage), single_threaded(step)
+    def _try_own(self, step: Any, stage: Stage, exact: bool) -> Stage | str:
+        """The next stage, or why the step failed."""
+        host = self.on_host(stage)  # outside the `try`: a fault of the device is no failed step
+        try:
+            return self._apply_own(step, host, exact)
+        except MemoryError:
+            raise
+        except Exception as error:
+            return f"{type(step).__name__} raised {describe_error(error)}"
+
+    def _apply_own(self, template: Any, host: Stage, exact: bool) -> Stage:
+        step, y, per_row = single_threaded(template), host.y.copy(), self.per_row(host)
+        fit = None if exact else shared_fit(template)
         with fit_guard(step):
-            train, y = fit_step(step, host.train.copy(), stage.y.copy(), self.per_row(stage))
-        fitted = (*stage.fitted, step)
+            if fit is None:
+                train, y = fit_step(step, host.train.copy(), y, per_row)
+            else:
+                memo = host.memo.setdefault(share_key(template), {})
+                train = fit(
+                    step, Training(host.train.values, y, fit_arguments(step, per_row), memo)
+                )
+        fitted, trail = (*host.fitted, step), (*host.trail, step)
         if is_sampler(step):
-            return Stage(
-                Rows(train), Rows(host.evaluation.copy()), np.asarray(y), None, None, fitted
-            )
-        evaluation = step.transform(host.evaluation.copy())
-        return Stage(Rows(train), Rows(evaluation), stage.y, stage.rows, None, fitted)
+            evaluation = Rows(host.evaluation.copy())
+            return Stage(Rows(train), evaluation, np.asarray(y), None, None, fitted, trail)
+        evaluation = Rows(step.transform(host.evaluation.copy()))
+        return Stage(Rows(train), evaluation, host.y, host.rows, None, fitted, trail)
 
 
 # Past this, a table is sparse for a reason, and the user's estimator is the faster way.
@@ -181,5 +213,5 @@ def _sides(stage: Stage) -> Sequence[Rows]:
     return stage.train, stage.evaluation
 
 
-def _same(ours: Any, theirs: Any) -> bool:
-    return all(a is b for a, b in zip(ours, theirs, strict=True))
+def _dtypes(table: Any) -> set[Any]:
+    return set(table.dtypes) if hasattr(table, "columns") else {getattr(table, "dtype", None)}

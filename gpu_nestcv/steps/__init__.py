@@ -1,12 +1,18 @@
-"""Preprocessing steps that run as array code on either backend."""
+"""Preprocessing steps that run as array code on either backend, or share work between settings."""
 
+from collections.abc import Hashable
+from functools import partial
+from numbers import Integral, Number, Real
 from typing import Any
 
+from sklearn import feature_selection as selection
 from sklearn import get_config
+from sklearn.decomposition import PCA
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
-from gpu_nestcv.steps import scaling
-from gpu_nestcv.steps.base import ArrayStep
+from gpu_nestcv.fitting import is_estimator
+from gpu_nestcv.steps import f_tests, scaling, shared_fits
+from gpu_nestcv.steps.base import ArrayStep, SharedFit
 from gpu_nestcv.sweeps.base import invalid_parameters, unsupported
 
 # Each exact class, its array form, and the parameters which that form handles.
@@ -14,6 +20,20 @@ _ARRAY_FORMS: dict[type, tuple[ArrayStep, set[str]]] = {
     StandardScaler: (scaling.standard, {"copy", "with_mean", "with_std"}),
     MinMaxScaler: (scaling.min_max, {"copy", "feature_range", "clip"}),
     MaxAbsScaler: (scaling.max_abs, {"copy", "clip"}),
+    selection.SelectKBest: (f_tests.select, {"score_func", "k"}),
+    selection.SelectPercentile: (f_tests.select, {"score_func", "percentile"}),
+}
+
+# Each exact class, its shared fit, and the parameters that leave the shared work unchanged.
+_SHARED_FITS: dict[type, tuple[SharedFit, set[str]]] = {
+    selection.SelectKBest: (shared_fits.univariate, {"k"}),
+    selection.SelectPercentile: (shared_fits.univariate, {"percentile"}),
+    selection.SelectFdr: (shared_fits.univariate, {"alpha"}),
+    selection.SelectFpr: (shared_fits.univariate, {"alpha"}),
+    selection.SelectFwe: (shared_fits.univariate, {"alpha"}),
+    selection.GenericUnivariateSelect: (shared_fits.univariate, {"mode", "param"}),
+    selection.RFE: (shared_fits.elimination, {"n_features_to_select"}),
+    PCA: (shared_fits.principal_components, {"n_components"}),
 }
 
 
@@ -22,16 +42,58 @@ def array_form(step: Any) -> ArrayStep | None:
         return None
     form, handled = _ARRAY_FORMS[type(step)]
     # After `set_output` the next step may pick columns by name, which arrays have lost.
-    output = getattr(step, "_sklearn_output_config", {})
-    names_columns = output.get("transform", get_config()["transform_output"]) != "default"
-    if names_columns or unsupported(step, _ARRAY_FORMS, handled) or invalid_parameters(step):
+    if _output(step) != "default":
         return None
+    if unsupported(step, _ARRAY_FORMS, handled) or invalid_parameters(step):
+        return None
+    if form is f_tests.select:
+        return form if step.score_func in (selection.f_classif, selection.f_regression) else None
     return form
+
+
+def shared_fit(step: Any) -> SharedFit | None:
+    if type(step) not in _SHARED_FITS or invalid_parameters(step):
+        return None
+    # A stand-in for the estimator of an RFE would not make its requests for metadata.
+    if type(step) is selection.RFE and get_config()["enable_metadata_routing"]:
+        return None
+    return _SHARED_FITS[type(step)][0]
+
+
+def share_key(step: Any) -> Hashable:
+    """Equal for steps that share work when given the same rows. It holds while they live."""
+    if type(step) not in _SHARED_FITS:
+        return id(step)
+    fit, free = _SHARED_FITS[type(step)]
+    fixed = {name: value for name, value in step.get_params(deep=False).items() if name not in free}
+    return fit, _output(step), _fingerprint(fixed)
 
 
 def output_columns(step: Any, columns: int) -> int:
     """A guess for planning. The worker checks memory again on the real width."""
     for name in ("k", "n_components", "n_features_to_select"):
-        if type(count := getattr(step, name, None)) is int:
-            return min(count, columns)
+        if isinstance(count := getattr(step, name, None), Integral):
+            return max(1, min(int(count), columns))
+    if type(step) is selection.SelectPercentile and isinstance(step.percentile, Real):
+        return int(columns * step.percentile / 100) + 1 if 0 <= step.percentile < 100 else columns
     return columns
+
+
+def _output(step: Any) -> str:
+    chosen = getattr(step, "_sklearn_output_config", {})
+    return chosen.get("transform", get_config()["transform_output"])
+
+
+def _fingerprint(value: Any) -> Hashable:
+    """Survives `clone` for ordinary parameters. Any other object is equal only to itself."""
+    if value is None or isinstance(value, Number | str):
+        return type(value), value
+    if isinstance(value, list | tuple):
+        return type(value), *map(_fingerprint, value)
+    if isinstance(value, dict):
+        return dict, *((key, _fingerprint(item)) for key, item in value.items())
+    if isinstance(value, partial):
+        return partial, *map(_fingerprint, (value.func, value.args, value.keywords))
+    if is_estimator(value):
+        return type(value), _fingerprint(value.get_params(deep=False))
+    return id(value)

@@ -1,12 +1,15 @@
-"""The contract between the engine and a preprocessing step that has an array form."""
+"""The contracts between the engine and a preprocessing step that it can speed up."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from gpu_nestcv.backend import Array, Backend
+from gpu_nestcv.sweeps.base import Rows
 
 
 @dataclass(frozen=True)
@@ -14,13 +17,38 @@ class Arrays:
     """One split's finite, C-ordered float32 or float64 features. They are shared: never write."""
 
     backend: Backend
-    train: Array
-    evaluation: Array
+    train: Rows
+    evaluation: Rows
     y: Array  # class positions, or targets
     n_classes: int  # 0 for regression
     weights: Array | None
     memo: dict[Hashable, Any]  # work that steps given these same arrays can share
+    is_converted: bool = False  # the step itself would be given another type, such as integers
 
 
-ArrayStep: TypeAlias = Callable[[Any, Arrays], tuple[Array, Array] | None]
-"""Fits a step on the training rows and transforms both sides. None leaves it to the step itself."""
+@dataclass(frozen=True)
+class Transformed:
+    train: Array
+    evaluation: Array
+    support: np.ndarray | None = None  # from a selector: whether it kept each column
+
+
+ArrayStep: TypeAlias = Callable[[Any, Arrays], Transformed | None]
+"""Fits a step on the training rows and transforms both sides.
+
+None means that it cannot vouch for scikit-learn's answer. The user's own steps then take over.
+"""
+
+
+@dataclass(frozen=True)
+class Training:
+    """One split's training rows, as the user's own step would get them."""
+
+    X: Any  # shared: the user's code gets a copy
+    y: np.ndarray
+    arguments: Mapping[str, np.ndarray]  # of `fit`
+    memo: dict[Hashable, Any]  # for the steps with an equal `share_key`
+
+
+SharedFit: TypeAlias = Callable[[Any, Training], Any]
+"""Does what the step's `fit_transform` does, to the last bit, but repeats no work in the memo."""
