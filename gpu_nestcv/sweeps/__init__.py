@@ -1,9 +1,10 @@
 """One sweep for each model family. A new family is one module, and one line here."""
 
-from gpu_nestcv.sweeps import baseline, boosting, forest, generic, linear, neighbors
+from gpu_nestcv.sweeps import baseline, boosting, forest, generic, linear, neighbors, svm
 from gpu_nestcv.sweeps.base import Sweep
 
 SWEEPS: tuple[Sweep, ...] = (
+    svm.SvmSweep(),
     forest.ForestSweep(),
     linear.RidgeSweep(),
     linear.ElasticNetSweep(),

@@ -1,0 +1,92 @@
+"""Gram values in two stages: a base that every gamma shares, then a function of each entry."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_nestcv.backend import Array, Backend, Device
+from gpu_nestcv.kernels.cpu import gram as cpu
+from gpu_nestcv.kernels.cpu.svm import RBF, Gram
+from gpu_nestcv.sweeps.base import Resources
+
+_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Points:
+    """Rows in float64, with their squared norms."""
+
+    values: Array
+    norms: Array
+
+    @classmethod
+    def of(cls, X: Array, centre: Array, backend: Backend) -> Points:
+        values = X - centre
+        return cls(values, backend.xp.einsum("ij,ij->i", values, values))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | Array) -> Points:
+        return Points(self.values[rows], self.norms[rows])
+
+
+@dataclass(frozen=True)
+class Space:
+    """The base of a Gram function: squared distances for RBF, and otherwise dot products."""
+
+    backend: Backend
+    has_distances: bool
+
+    def between(self, left: Points, right: Points) -> Array:
+        tile = left.values @ right.values.T
+        if not self.has_distances:
+            return tile
+        arrays = (tile, left.values, right.values, left.norms, right.norms)
+        if self.backend.is_cuda:
+            sizes = map(np.int64, (*tile.shape, left.values.shape[1]))
+            self.backend.launch("gram.finish_distances", _blocks(tile), _THREADS, *arrays, *sizes)
+        else:
+            cpu.finish_distances(*arrays)
+        return tile
+
+    def among(self, points: Points, resources: Resources) -> Array:
+        """The whole symmetric matrix, in float32."""
+        n, side = len(points), tile_side(self.backend.device)
+        base = self.backend.xp.empty((n, n), np.float32)
+        for top in range(0, n, side):
+            resources.raise_if_stopped()
+            rows = slice(top, top + side)
+            for left in range(0, top + 1, side):
+                columns = slice(left, left + side)
+                tile = self.between(points[rows], points[columns]).astype(np.float32)
+                base[rows, columns] = tile
+                if left < top:
+                    base[columns, rows] = tile.T
+        return base
+
+    def values(self, base: Array, gram: Gram) -> Array:
+        """In float64 and with no floor, which the ranking of distant rows needs."""
+        if gram.degree != RBF:
+            return base if gram == LINEAR else (gram.gamma * base + gram.coef0) ** gram.degree
+        out = self.backend.xp.empty_like(base)
+        if self.backend.is_cuda:
+            args = (base, np.float64(gram.gamma), out, np.int64(base.size))
+            self.backend.launch("gram.rbf_values", _blocks(base), _THREADS, *args)
+        else:
+            cpu.rbf_values(base.ravel(), gram.gamma, out.ravel())
+        return out
+
+
+LINEAR = Gram(1.0, 0.0, 1)
+
+
+def tile_side(device: Device) -> int:
+    """A square of float64 that stays in a core's cache, or that fills a card."""
+    return 2048 if device == "cuda" else 320
+
+
+def _blocks(array: Array) -> int:
+    return -(-array.size // _THREADS)

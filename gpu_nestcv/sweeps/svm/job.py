@@ -1,0 +1,101 @@
+"""Sort the models of a problem into paths along C, and read their solutions back."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_nestcv.backend import Array
+from gpu_nestcv.kernels.cpu.svm import Gram, Path
+from gpu_nestcv.sweeps.base import Outcome, Problem, Resources
+from gpu_nestcv.sweeps.svm.prediction import Machines, respond
+from gpu_nestcv.sweeps.svm.training import Bounds, Overflow, Training, Unsuited
+
+MAX_ITERATIONS = 10_000_000
+_ITERATIONS_PER_ROW = 2_000
+
+# With no free variable, any bias within the gap is optimal, and libsvm takes the middle. But where
+# the bounds differ, its rounding may leave a variable free, and the bias then lies at an end.
+_OPEN_BIAS = 0.02
+
+
+class _Setting(NamedTuple):
+    """All that decides a solution, except C."""
+
+    gram: Gram
+    bounds: Bounds
+    epsilon: float
+    tol: float
+
+
+class Job:
+    def __init__(self, problem: Problem, resources: Resources) -> None:
+        self._problem = problem
+        self._resources = resources
+        self._declined: dict[int, str] = {}
+        self._failed: dict[int, str] = {}
+        self._members: dict[_Setting, list[int]] = defaultdict(list)
+        self.training = training = Training(problem, resources.backend)
+        for member, model in enumerate(problem.models):
+            try:
+                gram, bounds = training.gram(model), training.bounds(model)
+            except Unsuited as reason:
+                self._declined[member] = str(reason)
+            except Overflow as cause:
+                self._failed[member] = str(cause)
+            else:
+                setting = _Setting(gram, bounds, float(model.epsilon), float(model.tol))
+                self._members[setting].append(member)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._members)
+
+    def paths(self, base: Array) -> list[Path]:
+        """Unsolved, one for each setting."""
+        pairs = self._resources.backend.to_device(self.training.pairs)
+        return [self._path(setting, base, pairs) for setting in self._members]
+
+    def outcome(self, paths: list[Path]) -> Outcome:
+        backend, declined = self._resources.backend, dict(self._declined)
+        unconverged, machines = [], []
+        for (setting, members), path in zip(self._members.items(), paths, strict=True):
+            steps = self._strengths(setting)[1]
+            gaps = backend.to_host(path.gaps)
+            is_done, is_open = (gaps < path.tol).all(axis=1), (gaps < -_OPEN_BIAS).any(axis=1)
+            for member, step in zip(members, steps, strict=True):
+                if not is_done[step]:
+                    unconverged.append(member)
+                elif is_open[step] and not setting.bounds.is_uniform:
+                    declined[member] = "C is so small that libsvm's rounding decides the bias"
+            machines.append(Machines(path.gram, path.alphas, path.biases, members, steps))
+        responses = respond(machines, self.training, self._problem, self._resources)
+        return Outcome(responses, unconverged, declined, self._failed)
+
+    def _strengths(self, setting: _Setting) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct values of C, and each member's position among them."""
+        asked = [float(self._problem.models[member].C) for member in self._members[setting]]
+        strengths = np.array(sorted(set(asked)))
+        return strengths, strengths.searchsorted(asked)
+
+    def _path(self, setting: _Setting, base: Array, pairs: Array) -> Path:
+        backend, targets = self._resources.backend, self.training.targets
+        strengths = self._strengths(setting)[0]
+        return Path(
+            base=base,
+            pairs=pairs,
+            targets=targets,
+            lower=setting.bounds.lower,
+            upper=setting.bounds.upper,
+            strengths=backend.to_device(strengths),
+            gradient=targets.copy(),
+            alphas=backend.xp.zeros((len(strengths), *targets.shape)),
+            biases=backend.xp.empty((len(strengths), len(pairs))),
+            gaps=backend.xp.empty((len(strengths), len(pairs))),
+            gram=setting.gram,
+            epsilon=setting.epsilon,
+            tol=setting.tol,
+            max_iterations=MAX_ITERATIONS + _ITERATIONS_PER_ROW * targets.shape[1],
+        )

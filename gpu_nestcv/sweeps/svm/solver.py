@@ -1,0 +1,53 @@
+"""Hand paths to the solver of a backend. On a GPU, all of them run side by side."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpu_nestcv.backend import Backend
+from gpu_nestcv.kernels.cpu.svm import Path, solve_path
+from gpu_nestcv.sweeps.base import Resources
+
+_BLOCK_SIZES = (64, 128, 256, 512)  # the last is MAX_THREADS in svm.cu
+
+
+def solve_paths(paths: Sequence[Path], resources: Resources) -> None:
+    if resources.backend.is_cuda:
+        _launch(paths, resources.backend)
+    else:
+        for path in paths:
+            solve_path(path, resources.stop)
+    resources.raise_if_stopped()
+
+
+def _launch(paths: Sequence[Path], backend: Backend) -> None:
+    """A block's size is its working set's, so it follows from its own path and not the batch."""
+    shared_pairs = {id(path.pairs): path.pairs for path in paths}
+    sizes = {
+        key: backend.to_host(pairs)[:, :, 2].sum(axis=1) for key, pairs in shared_pairs.items()
+    }
+    by_threads = defaultdict(list)
+    for number, path in enumerate(paths):
+        variables = sizes[id(path.pairs)]
+        threads = next((n for n in _BLOCK_SIZES if n >= variables.max()), _BLOCK_SIZES[-1])
+        jobs = [np.full(len(variables), number), np.arange(len(variables)), variables]
+        by_threads[threads].append(np.stack(jobs, axis=1))
+
+    table = backend.to_device(np.array([_describe(path) for path in paths], np.uint64))
+    for threads, parts in by_threads.items():
+        jobs = np.concatenate(parts)
+        n_keys = np.where(jobs[:, 2] > threads, jobs[:, 2], 0)
+        jobs[:, 2] = n_keys.cumsum() - n_keys
+        keys = backend.xp.empty((int(n_keys.sum()) + 1, 2), np.int32)
+        backend.launch("svm.solve_paths", len(jobs), threads, table, backend.to_device(jobs), keys)
+
+
+def _describe(path: Path) -> list[int]:
+    """A `struct Path`. The arrays stay where they are."""
+    *arrays, gram, epsilon, tol, max_iterations = path
+    fields = [*gram, epsilon, tol, max_iterations, *path.alphas.shape, len(path.pairs)]
+    words = [int(np.float64(f).view(np.uint64)) if isinstance(f, float) else f for f in fields]
+    return [*(array.data.ptr for array in arrays), *words]

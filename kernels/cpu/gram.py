@@ -1,0 +1,53 @@
+"""From a matrix product to distances, and on to Gram values, in float64. Twin of cuda/gram.cu."""
+
+import numpy as np
+from numba import njit
+
+# Below this share of the two norms, the product has lost too many digits of a distance.
+_CANCELLED = 1e-6
+_UNDERFLOW = -1000.0
+
+_jit = njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"})
+
+
+@_jit
+def finish_distances(
+    tile: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    left_norms: np.ndarray,
+    right_norms: np.ndarray,
+) -> None:
+    """Turn `tile`, which is left @ right.T, into squared distances."""
+    for i in range(len(left)):
+        line, own, is_doubtful = tile[i], left_norms[i], False
+        for j in range(len(right)):
+            norms = own + right_norms[j]
+            line[j] = norms - 2 * line[j]
+            is_doubtful |= line[j] < _CANCELLED * norms
+        for j in range(len(right) if is_doubtful else 0):
+            if line[j] < _CANCELLED * (own + right_norms[j]):
+                line[j] = _distance(left[i], right[j])
+
+
+@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+def _distance(x: np.ndarray, y: np.ndarray) -> float:
+    total = 0.0
+    for column in range(len(x)):
+        total += (x[column] - y[column]) ** 2
+    return total
+
+
+@_jit
+def rbf_values(distances: np.ndarray, gamma: float, out: np.ndarray) -> None:
+    """exp(-gamma * distances), for flat arrays. The library's exp would not vectorise."""
+    rate = -gamma * 1.4426950408889634
+    for t in range(len(distances)):
+        x = max(rate * distances[t], _UNDERFLOW)
+        shifted = np.float64(x + 1.5 * 2.0**52)  # the nearest integer is now in the last bits
+        r = (x - (shifted - 1.5 * 2.0**52)) * 0.6931471805599453
+        series = 1 / 479001600
+        for factorial in (39916800, 3628800, 362880, 40320, 5040, 720, 120, 24, 6, 2, 1, 1):
+            series = series * r + 1 / factorial
+        bits = np.float64(series).view(np.int64) + (shifted.view(np.int64) << 52)
+        out[t] = np.int64(bits).view(np.float64) if x > _UNDERFLOW else 0.0

@@ -1,0 +1,485 @@
+"""Support vector machines along a path of C, by SMO on working sets. Twin of cuda/svm.cu.
+
+Classification and regression are one problem in signed alphas:
+
+    minimise  a'Ka / 2 - y'a + epsilon * sum(|a|)   with  sum(a) = 0,  C lower <= a <= C upper
+
+`gradient` is y - Ka. A variable gains `gradient -+ epsilon` by rising or falling, and the gap
+between the best rise and the best fall is libsvm's stopping criterion. Each round takes the
+variables that violate most, solves for them in float32 with the second-order choice of Fan, Chen
+and Lin (JMLR 6, 2005), and then applies what really changed to the whole gradient in float64. So
+float32 drift never reaches the criterion.
+
+K is never stored. Its values come from `base`, which every gamma shares.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+RBF = 0  # in place of a degree
+MAX_DEGREE = 15
+
+_WORKING_SET = 256
+_WHOLE_PROBLEM = 1024  # up to this size, all variables are the working set
+_INDEX_MASK = _WHOLE_PROBLEM - 1
+_LANES = 64  # a working set is padded to a multiple, so that vector loops have no remainder
+_NEVER = 1e30
+_FLAT = 1e-12  # libsvm's curvature for duplicate rows
+
+f4, i4, index = np.float32, np.int32, np.uint64  # an unsigned index needs no check for its sign
+_jit = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
+
+
+class Gram(NamedTuple):
+    """exp(-gamma * base) for RBF, or else (gamma * base + coef0) ** degree."""
+
+    gamma: float
+    coef0: float
+    degree: int
+
+
+class Path(NamedTuple):
+    """One setting, for every pair of classes and every C.
+
+    Rows are sorted by class. A row has one variable for each other class, on that class's
+    `line`, as in libsvm's dual_coef. Regression has one line, and one pair of a single range.
+    """
+
+    base: np.ndarray  # (rows, rows) float32 squared distances or dot products
+    pairs: np.ndarray  # (pairs, 2, 3) int64: line, first row and row count of both classes
+    targets: np.ndarray  # (lines, rows)
+    lower: np.ndarray  # (lines, rows), for C = 1
+    upper: np.ndarray  # (lines, rows), for C = 1
+    strengths: np.ndarray  # (steps,) ascending values of C
+    gradient: np.ndarray  # (lines, rows), in: that of the start; out: spoilt
+    alphas: np.ndarray  # (steps, lines, rows), in: the start, in step 0; out: the solutions
+    biases: np.ndarray  # (steps, pairs), out
+    gaps: np.ndarray  # (steps, pairs), out: below `tol` if converged
+    gram: Gram
+    epsilon: float
+    tol: float
+    max_iterations: int
+
+
+class _Variables(NamedTuple):
+    """One pair's variables, side by side."""
+
+    rows: np.ndarray
+    targets: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    alpha: np.ndarray
+    gradient: np.ndarray
+    rise_keys: np.ndarray  # int32; the greater, the more a variable wants to rise
+    fall_keys: np.ndarray
+
+
+class _WorkingSet(NamedTuple):
+    members: np.ndarray  # positions among the pair's variables
+    rows: np.ndarray
+    alpha: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    shift: np.ndarray  # the -+epsilon that is likely to apply
+    gradient: np.ndarray  # float32 from here on; less the bias, plus `shift`: small keeps digits
+    rise: np.ndarray  # added to the gradient: -+epsilon, or never
+    fall: np.ndarray
+    diagonal: np.ndarray
+    gram: np.ndarray
+    has_row: np.ndarray  # rows of `gram` are made when first used
+
+
+@_jit
+def solve_path(path: Path, stop: np.ndarray) -> None:
+    largest = (path.pairs[:, 0, 2] + path.pairs[:, 1, 2]).max()
+    work = _working_set(_padded(min(largest, _WHOLE_PROBLEM)))
+    for pair in range(len(path.pairs)):
+        ranges = path.pairs[pair]
+        variables = _variables(path, ranges)
+        work.has_row[:] = False
+        allowed = path.max_iterations
+        for step, strength in enumerate(path.strengths):
+            if step:
+                _warm_start(variables, path.strengths[step - 1], strength, path.epsilon)
+            gap, middle = _solve(path, ranges, variables, work, strength, allowed, stop)
+            path.gaps[step, pair] = gap
+            path.biases[step, pair] = _bias(variables, strength, path.epsilon, middle)
+            _store(variables.alpha, ranges, path.alphas[step])
+            if not gap < path.tol:
+                allowed = path.max_iterations // 10  # a larger C is harder still
+
+
+@_jit
+def _solve(
+    path: Path,
+    ranges: np.ndarray,
+    variables: _Variables,
+    work: _WorkingSet,
+    strength: float,
+    allowed: int,
+    stop: np.ndarray,
+) -> tuple[float, float]:
+    """Returns the gap that is left, and its middle."""
+    n = len(variables.alpha)
+    is_whole = n <= _WHOLE_PROBLEM
+    while True:
+        highest, lowest = _rank(variables, strength, path.epsilon)
+        gap, middle = highest - lowest, (highest + lowest) / 2
+        if not gap >= path.tol or allowed <= 0 or stop[0]:
+            return gap, middle
+        if is_whole:
+            size = n
+            for t in range(n):
+                work.members[t] = t
+        else:
+            size = _select(variables, work.members)
+            work.has_row[:] = False
+        _load(path, variables, work, size, strength, middle)
+        # A part is not worth polishing while the rest is still far off.
+        goal = 0.98 * path.tol if is_whole else max(0.5 * path.tol, 0.1 * gap)
+        iterations = _smo(path.base, path.gram, work, size, path.epsilon, goal, 50 * size)
+        changed = _apply(path.base, path.gram, ranges, variables, work, size)
+        allowed -= iterations + (changed + 16) * (n // _WORKING_SET + 1) if changed else allowed
+
+
+@_jit
+def _smo(
+    base: np.ndarray,
+    gram: Gram,
+    work: _WorkingSet,
+    size: int,
+    epsilon: float,
+    goal: float,
+    allowed: int,
+) -> int:
+    """Solve for the working set. Returns the number of iterations.
+
+    An arg max is an integer max over a float's bits, with the index in place of the last few:
+    that is the form which LLVM vectorises.
+    """
+    _, rows, alpha, lower, upper, shift, gradient, rise, fall, diagonal, values, has_row = work
+    width = index(_padded(size))
+    best = i4(-(2**31))
+    for t in range(width):
+        best = max(best, _with_index(_ordered(gradient[t] + rise[t]), t))
+    for iteration in range(allowed):
+        i = index(best & _INDEX_MASK)
+        if not has_row[i]:
+            _make_row(base, gram, rows, values, i, width)
+            has_row[i] = True
+        highest, own = gradient[i] + rise[i], diagonal[i]
+        best, widest = i4(0), i4(0)
+        for t in range(width):
+            gap = max(highest - (gradient[t] + fall[t]), f4(0))
+            curvature = max(own + diagonal[t] - f4(2) * values[i, t], f4(_FLAT))
+            best = max(best, _with_index(f4(gap * gap / curvature).view(i4), t))
+            widest = max(widest, f4(gap).view(i4))
+        if i4(widest).view(f4) < goal:
+            return iteration
+        j = index(best & _INDEX_MASK)
+        if not has_row[j]:
+            _make_row(base, gram, rows, values, j, width)
+            has_row[j] = True
+
+        # The slope changes at zero, so a step ends there.
+        end_i = 0.0 if alpha[i] < 0 else upper[i]
+        end_j = 0.0 if alpha[j] > 0 else lower[j]
+        bend = max(np.float64(own) + diagonal[j] - 2.0 * values[i, j], _FLAT)
+        step = min((highest - (gradient[j] + fall[j])) / bend, end_i - alpha[i], alpha[j] - end_j)
+        if not step > 0:
+            return iteration
+        alpha[i] = _moved(alpha[i], step, end_i)
+        alpha[j] = _moved(alpha[j], -step, end_j)
+        rise[i], fall[i] = _offsets(alpha[i], lower[i], upper[i], epsilon, shift[i])
+        rise[j], fall[j] = _offsets(alpha[j], lower[j], upper[j], epsilon, shift[j])
+
+        best, change = i4(-(2**31)), f4(step)
+        for t in range(width):
+            value = gradient[t] - change * (values[i, t] - values[j, t])
+            gradient[t] = value
+            best = max(best, _with_index(_ordered(value + rise[t]), t))
+    return allowed
+
+
+@_jit
+def _rank(variables: _Variables, strength: float, epsilon: float) -> tuple[float, float]:
+    """The best rise and the best fall. Also writes the keys."""
+    _, _, lower, upper, alpha, gradient, rise_keys, fall_keys = variables
+    highest = lowest = np.int64(-(2**63))
+    for t in range(len(alpha)):
+        rise, fall = _offsets(alpha[t], strength * lower[t], strength * upper[t], epsilon, 0.0)
+        highest = max(highest, _flip(np.float64(gradient[t] + rise).view(np.int64)))
+        lowest = max(lowest, _flip(np.float64(-(gradient[t] + fall)).view(np.int64)))
+    high, low = np.int64(_flip(highest)).view(np.float64), -np.int64(_flip(lowest)).view(np.float64)
+    middle = (high + low) / 2
+    for t in range(len(alpha)):
+        rise, fall = _offsets(alpha[t], strength * lower[t], strength * upper[t], epsilon, 0.0)
+        rise_keys[t] = _ordered(f4(gradient[t] + rise - middle))
+        fall_keys[t] = _ordered(f4(middle - gradient[t] - fall))
+    return high, low
+
+
+@_jit
+def _select(variables: _Variables, members: np.ndarray) -> int:
+    """Those that most want to rise and to fall, half each."""
+    rise_keys, fall_keys, half = variables.rise_keys, variables.fall_keys, _WORKING_SET // 2
+    rise_cut, rise_ties = _cut(rise_keys, half)
+    fall_cut, fall_ties = _cut(fall_keys, half)
+    size = 0
+    for t in range(len(rise_keys)):
+        is_in = (rise_keys[t] > rise_cut) | (fall_keys[t] > fall_cut)
+        if rise_keys[t] == rise_cut and rise_ties:
+            is_in, rise_ties = True, rise_ties - 1
+        if fall_keys[t] == fall_cut and fall_ties:
+            is_in, fall_ties = True, fall_ties - 1
+        members[index(size)] = t
+        size += is_in
+    return size
+
+
+@_jit
+def _cut(keys: np.ndarray, wanted: int) -> tuple[int, int]:
+    """A key that at most `wanted` exceed, and how many that equal it may come in as well."""
+    low, high, above = -(2**31), 2**31 - 1, 0
+    while high - low > 1 and above < wanted - wanted // 16:
+        middle, count = i4((low + high) // 2), i4(0)
+        for t in range(len(keys)):
+            count = i4(count + i4(keys[t] > middle))
+        if count > wanted:
+            low = middle
+        else:
+            high, above = middle, count
+    return high, wanted - above
+
+
+@_jit
+def _load(
+    path: Path, variables: _Variables, work: _WorkingSet, size: int, strength: float, middle: float
+) -> None:
+    for t in range(size):
+        member = index(work.members[t])
+        row = work.rows[t] = variables.rows[member]
+        work.alpha[t] = variables.alpha[member]
+        work.lower[t] = strength * variables.lower[member]
+        work.upper[t] = strength * variables.upper[member]
+        centred = variables.gradient[member] - middle
+        side = work.alpha[t] if work.alpha[t] else centred
+        work.shift[t] = -path.epsilon if side > 0 else path.epsilon
+        work.gradient[t] = centred + work.shift[t]
+        work.rise[t], work.fall[t] = _offsets(
+            work.alpha[t], work.lower[t], work.upper[t], path.epsilon, work.shift[t]
+        )
+        work.diagonal[t] = 1 if path.gram.degree == RBF else _power(path.base[row, row], path.gram)
+    for t in range(size, _padded(size)):
+        work.rows[t], work.gradient[t], work.diagonal[t] = work.rows[0], 0, work.diagonal[0]
+        work.rise[t], work.fall[t] = -_NEVER, _NEVER
+
+
+@_jit
+def _make_row(
+    base: np.ndarray, gram: Gram, rows: np.ndarray, values: np.ndarray, i: int, width: int
+) -> None:
+    row = rows[i]
+    for t in range(width):
+        values[i, t] = base[row, rows[t]]
+    if gram.degree == RBF:
+        rate = _rate(gram)
+        for t in range(width):
+            values[i, t] = _exp2(rate * values[i, t])
+    else:
+        for t in range(width):
+            values[i, t] = _power(values[i, t], gram)
+
+
+@_jit
+def _apply(
+    base: np.ndarray,
+    gram: Gram,
+    ranges: np.ndarray,
+    variables: _Variables,
+    work: _WorkingSet,
+    size: int,
+) -> int:
+    """Bring the working set's changes to the whole gradient. Returns their number."""
+    alpha, gradient, values = variables.alpha, variables.gradient, work.gram
+    changed, changes, count = np.zeros(size + 1, index), np.zeros(size + 1), 0
+    for t in range(size):
+        member = work.members[t]
+        if work.alpha[t] != alpha[member]:
+            changed[count], changes[count] = t, work.alpha[t] - alpha[member]
+            alpha[member] = work.alpha[t]
+            count += 1
+    changed[count] = changed[0]  # rows go two at a time, and an odd one is paired with no change
+    for position in range(0, count, 2):
+        i, j = changed[position], changed[position + 1]
+        by_i, by_j = changes[position], changes[position + 1]
+        if size == len(alpha):
+            for t in range(size):
+                gradient[t] -= by_i * values[i, t] + by_j * values[j, t]
+            continue
+        done = 0
+        for side in range(2):
+            start, length = ranges[side, 1], ranges[side, 2]
+            first, second = base[work.rows[i], start:], base[work.rows[j], start:]
+            _subtract(gradient[done : done + length], gram, first, by_i, second, by_j)
+            done += length
+    return count
+
+
+@_jit
+def _subtract(
+    gradient: np.ndarray, gram: Gram, first: np.ndarray, a: float, second: np.ndarray, b: float
+) -> None:
+    if gram.degree == RBF:
+        rate = _rate(gram)
+        for t in range(len(gradient)):
+            gradient[t] = gradient[t] - a * _exp2(rate * first[t]) - b * _exp2(rate * second[t])
+    else:
+        for t in range(len(gradient)):
+            gradient[t] = gradient[t] - a * _power(first[t], gram) - b * _power(second[t], gram)
+
+
+@_jit
+def _warm_start(variables: _Variables, old: float, new: float, epsilon: float) -> None:
+    """Scale the last solution up to the new C if that is the better start; else keep it."""
+    _, targets, lower, upper, alpha, gradient, _, _ = variables
+    linear = quadratic = 0.0
+    for t in range(len(alpha)):
+        linear += alpha[t] * targets[t] - epsilon * abs(alpha[t])
+        quadratic += alpha[t] * (targets[t] - gradient[t])
+    ratio = new / old
+    if quadratic * (ratio + 1) / 2 >= linear:
+        return
+    for t in range(len(alpha)):
+        limit = upper[t] if alpha[t] > 0 else lower[t]
+        if alpha[t] != 0:
+            alpha[t] = new * limit * min(alpha[t] / (old * limit), 1.0)
+        gradient[t] = targets[t] - ratio * (targets[t] - gradient[t])
+
+
+@_jit
+def _bias(variables: _Variables, strength: float, epsilon: float, middle: float) -> float:
+    """As in libsvm: the mean over the free variables, or with none the middle of the gap."""
+    _, _, lower, upper, alpha, gradient, _, _ = variables
+    total, count = 0.0, 0
+    for t in range(len(alpha)):
+        rise, fall = _offsets(alpha[t], strength * lower[t], strength * upper[t], epsilon, 0.0)
+        total += gradient[t] + rise if rise == fall else 0.0
+        count += rise == fall
+    return total / count if count else middle
+
+
+@_jit
+def _offsets(
+    alpha: float, lower: float, upper: float, epsilon: float, shift: float
+) -> tuple[float, float]:
+    rise = -_NEVER if alpha >= upper else epsilon if alpha < 0 else -epsilon
+    fall = _NEVER if alpha <= lower else -epsilon if alpha > 0 else epsilon
+    return rise - shift, fall - shift
+
+
+@_jit
+def _moved(alpha: float, step: float, end: float) -> float:
+    """Rounding must not leave a variable a hair short of its bound, where it would count as free."""
+    return end if abs(end - alpha) <= abs(step) * (1 + 1e-9) else alpha + step
+
+
+@_jit
+def _rate(gram: Gram) -> float:
+    return f4(-gram.gamma * 1.4426950408889634)
+
+
+@_jit
+def _exp2(x: float) -> float:
+    """2**x in float32, for x <= 0. It stops at 2**-57, as denormals are slow."""
+    x = max(x, f4(-57))
+    shifted = f4(x + f4(12582912))  # 1.5 * 2**23: the nearest integer is now in the last bits
+    r = x - (shifted - f4(12582912))
+    p = f4(0.000154531629)
+    p = p * r + f4(0.00133908634)
+    p = p * r + f4(0.00961808256)
+    p = p * r + f4(0.0555035711)
+    p = p * r + f4(0.240226508)
+    p = p * r + f4(0.693147188)
+    return i4(f4(p * r + f4(1)).view(i4) + i4(shifted.view(i4) << 23)).view(f4)
+
+
+@_jit
+def _power(value: float, gram: Gram) -> float:
+    x, result = gram.gamma * value + gram.coef0, 1.0
+    for bit in range(4):
+        result *= x if gram.degree >> bit & 1 else 1.0
+        x *= x
+    return f4(result)
+
+
+@_jit
+def _ordered(value: float) -> int:
+    """An int32 that sorts as the float32 does."""
+    bits = f4(value).view(i4)
+    return i4(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@_jit
+def _flip(bits: int) -> int:
+    """The same for the bits of a float64. It is its own inverse."""
+    return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+
+
+@_jit
+def _with_index(key: int, t: int) -> int:
+    return i4((key & ~_INDEX_MASK) | i4(t))
+
+
+@_jit
+def _padded(size: int) -> int:
+    return (size + _LANES - 1) // _LANES * _LANES
+
+
+@_jit
+def _working_set(size: int) -> _WorkingSet:
+    wide, narrow = np.empty((4, size)), np.empty((4, size), f4)
+    return _WorkingSet(
+        np.empty(size + 1, np.int64),
+        np.empty(size, np.uint32),
+        wide[0],
+        wide[1],
+        wide[2],
+        wide[3],
+        narrow[0],
+        narrow[1],
+        narrow[2],
+        narrow[3],
+        np.empty((size, size), f4),
+        np.empty(size, np.bool_),
+    )
+
+
+@_jit
+def _variables(path: Path, ranges: np.ndarray) -> _Variables:
+    n = ranges[0, 2] + ranges[1, 2]
+    rows, values, keys = np.empty(n, np.uint32), np.empty((5, n)), np.empty((2, n), i4)
+    t = 0
+    for side in range(2):
+        line, start, length = ranges[side]
+        for row in range(start, start + length):
+            rows[t] = row
+            values[0, t] = path.targets[line, row]
+            values[1, t] = path.lower[line, row]
+            values[2, t] = path.upper[line, row]
+            values[3, t] = path.alphas[0, line, row]
+            values[4, t] = path.gradient[line, row]
+            t += 1
+    return _Variables(rows, values[0], values[1], values[2], values[3], values[4], keys[0], keys[1])
+
+
+@_jit
+def _store(alpha: np.ndarray, ranges: np.ndarray, out: np.ndarray) -> None:
+    t = 0
+    for side in range(2):
+        line, start, length = ranges[side]
+        for row in range(start, start + length):
+            out[line, row] = alpha[t]
+            t += 1
