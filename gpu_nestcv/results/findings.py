@@ -1,20 +1,116 @@
-"""What a careful reviewer would point out. A clean run has no findings."""
+"""What a careful reviewer would point out, the gravest first. A clean run has no findings."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
 
+from gpu_nestcv.results import winners
 from gpu_nestcv.results.result import Result
-from gpu_nestcv.results.summary import describe_params
+from gpu_nestcv.results.text import clipped, decimal, describe_params, listed
 
 _MOST_NAMED = 3
+_LONGEST_CAUSE = 300
+_FEWEST_DUPLICATES = 5
+_SMALLEST_DUPLICATE_SHARE = 0.01
+_IMBALANCE = 9  # the commonest class to the rarest
 
 
 def findings_of(result: Result) -> list[str]:
-    checks = (_other_metric_tuned, _undefined_scores, _failed, _unconverged)
+    checks = (
+        _giveaways,
+        _duplicates,
+        _undefined_scores,
+        _pooled,
+        _no_better_than_baseline,
+        _imbalanced_accuracy,
+        _other_metric_tuned,
+        _weak_split,
+        _failed,
+        _unconverged,
+        winners.findings_of,
+    )
     return [finding for check in checks for finding in check(result)]
+
+
+def _giveaways(result: Result) -> Iterator[str]:
+    names = [repr(name) for name in result.evidence.giveaway_columns]
+    if len(names) == 1:
+        yield (
+            f"Column {names[0]} alone gives away the target almost perfectly: drop it unless it "
+            "is truly known at the time of prediction."
+        )
+    elif names:
+        yield (
+            f"Columns {listed(names, _MOST_NAMED)} each give away the target almost perfectly: "
+            "drop them unless they are truly known at the time of prediction."
+        )
+
+
+def _duplicates(result: Result) -> Iterator[str]:
+    count = result.evidence.duplicate_rows
+    if count < _FEWEST_DUPLICATES:
+        return
+    share = count / result.predictions["row"].nunique()
+    if share >= _SMALLEST_DUPLICATE_SHARE:
+        yield (
+            f"{count:,} test rows ({share:.0%}) have an exact duplicate among their training "
+            "rows, which rewards memorising: drop the duplicates, or keep copies together as "
+            "groups."
+        )
+
+
+def _undefined_scores(result: Result) -> Iterator[str]:
+    undefined = [str(split) for split in np.flatnonzero(np.isnan(result.scores))]
+    if undefined and not result.is_pooled:
+        yield (
+            f"{result.metric} is undefined on outer split{'s' * (len(undefined) > 1)} "
+            f"{listed(undefined, 10)}, so there is no mean: use fewer or stratified folds, or "
+            "another metric."
+        )
+
+
+def _pooled(result: Result) -> Iterator[str]:
+    if result.is_pooled:
+        bias = " and is biased low" if "auc" in result.metric else ""
+        yield (
+            f"{result.metric} cannot be scored split by split here, so it was computed on the "
+            f"pooled predictions, where it has no interval{bias}: prefer K-fold."
+        )
+
+
+def _no_better_than_baseline(result: Result) -> Iterator[str]:
+    baseline = result.baseline
+    if result.is_pooled and "auc" in result.metric:
+        baseline = max(baseline, 0.5)  # pooling takes a dummy's AUC down to 0
+    if result.score <= baseline + 1e-12:
+        verdict = "no better than"
+    elif result.interval[0] <= baseline:
+        verdict = "within its interval's reach of"
+    else:
+        return
+    yield (
+        f"The score ({decimal(result.score)}) is {verdict} the baseline ({decimal(baseline)}), "
+        "which ignores the features: get more rows or better features before relying on the model."
+    )
+
+
+def _imbalanced_accuracy(result: Result) -> Iterator[str]:
+    if result.class_counts is None or "accuracy" not in (result.metric, result.tuned_metric):
+        return
+    classes = result.design.classes or []
+    both_sides = result.class_counts["n_train"] + result.class_counts["n_test"]
+    counts = both_sides.to_numpy().reshape(-1, len(classes)).max(axis=0)
+    if counts.max() >= _IMBALANCE * counts.min():
+        yield (
+            f"The classes are badly imbalanced ({counts.max():,} rows of "
+            f"{classes[counts.argmax()]!r} to {counts.min():,} of {classes[counts.argmin()]!r}), "
+            "so accuracy hardly notices the rare class: tune and score on balanced_accuracy or "
+            f"{'average_precision' if len(classes) == 2 else 'f1_macro'}."
+        )
 
 
 def _other_metric_tuned(result: Result) -> Iterator[str]:
@@ -25,37 +121,61 @@ def _other_metric_tuned(result: Result) -> Iterator[str]:
         )
 
 
-def _undefined_scores(result: Result) -> Iterator[str]:
-    undefined = np.flatnonzero(np.isnan(result.scores)).tolist()
-    if undefined:
+def _weak_split(result: Result) -> Iterator[str]:
+    """The gap must be an outlier among the splits, be more than luck of the draw, and matter."""
+    scores = result.scores
+    if len(scores) < 4 or not np.isfinite(scores).all():
+        return
+    worst = int(scores.argmin())
+    rest, n_test = np.delete(scores, worst), result.folds["n_test"].iloc[worst]
+    spread = rest.std(ddof=1) * np.sqrt(1 + 1 / len(rest))
+    limits = [
+        stdtrit(len(rest) - 1, 1 - 0.02 / len(scores)) * spread,
+        0.15 * abs(rest.mean() - result.baseline),
+        1e-9,
+    ]
+    if result.design.is_share:
+        limits.append(4 * np.sqrt(abs(result.score * (1 - result.score)) / n_test))
+    if n_test >= 10 and rest.mean() - scores[worst] > np.nanmax(limits):
         yield (
-            f"{result.metric} is undefined on outer splits {undefined}, so there is no mean: use "
-            "fewer or stratified folds, or another metric."
+            f"Outer split {worst} scores {decimal(scores[worst])}, far below the rest "
+            f"({decimal(rest.mean())} on average): look in its test rows for outliers, a batch "
+            "effect or a change over time."
         )
 
 
 def _failed(result: Result) -> Iterator[str]:
     failed = result.trials[result.trials["status"] == "failed"]
-    causes: dict[str, str] = {}
-    for params, cause in zip(failed["params"], failed["cause"], strict=True):
-        causes.setdefault(describe_params(params), cause)
-    for cause in dict.fromkeys(causes.values()):
-        names = [name for name, its_cause in causes.items() if its_cause == cause]
-        yield f"Failed, and so could not win: {_listed(names)}. Fix or remove. Cause: {cause}"
+    causes = dict(zip(_named(result, failed), failed["cause"], strict=True))
+    by_cause: dict[str, list[str]] = {}
+    for name, cause in causes.items():
+        by_cause.setdefault(clipped(" ".join(cause.split()), _LONGEST_CAUSE), []).append(name)
+    for position, (cause, names) in enumerate(by_cause.items()):
+        if position == _MOST_NAMED:
+            hidden = len(by_cause) - position
+            yield f"More candidates failed, for {hidden} other causes: see the trials table."
+            return
+        yield (
+            f"Fix or remove {listed(names, _MOST_NAMED)}, which failed and so could not win: "
+            f"{cause.rstrip('.')}."
+        )
 
 
 def _unconverged(result: Result) -> Iterator[str]:
     stopped = result.trials[result.trials["status"] == "unconverged"]
-    refits = [result.best_params[split] for split in np.flatnonzero(~result.folds["converged"])]
-    names = list(dict.fromkeys(map(describe_params, [*stopped["params"], *refits])))
+    refits = result.folds.assign(params=result.best_params)[~result.folds["converged"]]
+    names = list(dict.fromkeys([*_named(result, stopped), *_named(result, refits)]))
     if names:
         yield (
-            f"The solver did not converge for {_listed(names)}, so those scores are of unfinished "
-            "fits: scale the features, regularise more, or allow more iterations."
+            f"The solver did not converge for {listed(names, _MOST_NAMED)}, so those scores are "
+            "of unfinished fits: scale the features, regularise more, or allow more iterations."
         )
 
 
-def _listed(names: list[str]) -> str:
-    listed = "; ".join(f"({name})" for name in names[:_MOST_NAMED])
-    hidden = len(names) - _MOST_NAMED
-    return f"{listed} and {hidden} more in result.trials" if hidden > 0 else listed
+def _named(result: Result, table: pd.DataFrame) -> list[str]:
+    return [
+        f"{family} ({describe_params(params)})"
+        if result.families or not params
+        else f"({describe_params(params)})"
+        for family, params in zip(table["family"], table["params"], strict=True)
+    ]

@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpu_nestcv.results import tallies
+from gpu_nestcv.results.design import Design, Evidence
+from gpu_nestcv.results.export import as_dict
+from gpu_nestcv.results.statistics import NO_INTERVAL, Sizes
 from gpu_nestcv.results.summary import summarise
 
 if TYPE_CHECKING:
@@ -18,14 +22,13 @@ if TYPE_CHECKING:
     from gpu_nestcv.results.plots import Plots
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
-    """Print it for a summary. docs/api.md describes each field."""
+    """Print it for a summary. docs/results.md describes each field."""
 
     metric: str
     tuned_metric: str | None
     scores: np.ndarray
-    interval: tuple[float, float]
     baseline: float
     flat_score: float | None
     best_params: list[dict[str, Any]]
@@ -37,6 +40,15 @@ class Result:
     folds: pd.DataFrame
     predictions: pd.DataFrame
     plan: Plan
+    pooled_scores: dict[str, float] = field(default_factory=dict)  # where splits are too small
+    pooled_inner: bool = False  # the inner loop tuned on pooled predictions
+    interval: tuple[float, float] = NO_INTERVAL
+    interval_note: str | None = None  # what the interval assumes, or why there is none
+    class_counts: pd.DataFrame | None = None
+    selected_features: list[list[str] | None] = field(default_factory=list)  # by outer split
+    design: Design = field(default_factory=Design)
+    evidence: Evidence = field(default_factory=Evidence)
+    notes: dict[str, str] = field(default_factory=dict)  # the caller's own lines for the report
     findings: list[str] = field(default_factory=list)
     families: dict[str, Result] = field(default_factory=dict)
     comparison: pd.DataFrame | None = None
@@ -44,13 +56,48 @@ class Result:
 
     @property
     def score(self) -> float:
-        """The nested score: the mean over the outer splits."""
-        return float(self.scores.mean())
+        """The nested score: the mean over the outer splits, or that of the pooled predictions."""
+        return float(self.pooled_scores[self.metric] if self.is_pooled else self.scores.mean())
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.metric in self.pooled_scores
 
     @property
     def optimism(self) -> float | None:
         """By how much the flat score flatters."""
         return None if self.flat_score is None else self.flat_score - self.score
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The nested score in each reported metric, by its column in `folds`."""
+        columns = self.folds.columns[self.folds.columns.get_loc("family") + 1 :]
+        means = {name: self.folds[name].mean(skipna=False) for name in columns}
+        return {name: float(self.pooled_scores.get(name, mean)) for name, mean in means.items()}
+
+    @property
+    def sizes(self) -> Sizes:
+        means = (float(self.folds[side].mean()) for side in ("n_train", "n_test"))
+        return Sizes(self.plan.rows, *means)
+
+    @property
+    def candidate_frequency(self) -> pd.DataFrame:
+        """On how many outer splits each candidate won, the most frequent first."""
+        return tallies.candidate_frequency(self)
+
+    @property
+    def feature_frequency(self) -> pd.DataFrame | None:
+        """On how many outer splits a selector kept each feature. None without a selector."""
+        return tallies.feature_frequency(self)
+
+    @property
+    def confusion_matrices(self) -> np.ndarray | None:
+        """Row counts by (split, true class, predicted class), in `design.classes` order."""
+        return tallies.confusion_matrices(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the predictions and the trials, as strict JSON data. NaN becomes None."""
+        return as_dict(self)
 
     def fit_model(
         self, X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None, time: Any = None
@@ -59,6 +106,11 @@ class Result:
 
         On the rows of the run, its weights, groups and times are used again unless given.
         """
+        if self.final_model is None and self.final_params is not None:
+            raise ValueError(
+                "A loaded result holds no estimator. Fit your own with "
+                "estimator.set_params(**result.final_params)."
+            )
         if self.final_model is None:
             raise ValueError("There are no final parameters: run nested_cv with refit=True.")
         given = {"sample_weight": sample_weight, "groups": groups, "time": time}

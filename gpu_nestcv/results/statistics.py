@@ -1,4 +1,4 @@
-"""An interval for a mean of outer scores.
+"""The arithmetic of intervals and paired tests. docs/statistics.md explains it.
 
 Outer training sets overlap, so the plain standard error is too small. The correction is that of
 Nadeau and Bengio (2003), except that repeats may not shrink it: they reuse the same rows.
@@ -8,26 +8,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtr, stdtrit
 
-from gpu_nestcv.protocol.data import Dataset
-from gpu_nestcv.protocol.metrics import Metric
-
+NO_INTERVAL = (math.nan, math.nan)
 _Z = 1.959964
-_NO_INTERVAL = (math.nan, math.nan)
-# Metrics from 0 to 1, and how many rows' worth of evidence the rarest class gives each.
-_RAREST_CLASS_COUNTS = {
-    "roc_auc_score": 2,
-    "balanced_accuracy_score": 2,
-    "precision_score": 1,
-    "recall_score": 1,
-    "f1_score": 1,
-    "fbeta_score": 1,
-    "jaccard_score": 1,
-    "average_precision_score": 1,
-}
+_TIE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -37,9 +25,26 @@ class Sizes:
     mean_test: float
 
 
+class PairedTest(NamedTuple):
+    difference: float
+    low: float = math.nan
+    high: float = math.nan
+    t: float = math.nan
+    p_value: float = math.nan
+    note: str = ""  # why something is NaN
+
+
 def corrected_error(values: np.ndarray, sizes: Sizes) -> float:
     share = max(1 / len(values), sizes.mean_test / sizes.rows)
     return float(values.std(ddof=1)) * math.sqrt(share + sizes.mean_test / sizes.mean_train)
+
+
+def corrected_limits(values: np.ndarray, sizes: Sizes) -> tuple[float, float]:
+    """The corrected t interval of the mean; NaN if the values do not vary."""
+    if are_tied(values):
+        return NO_INTERVAL
+    half = float(stdtrit(len(values) - 1, 0.975)) * corrected_error(values, sizes)
+    return float(values.mean()) - half, float(values.mean()) + half
 
 
 def wilson(share: float, trials: int) -> tuple[float, float]:
@@ -51,48 +56,53 @@ def wilson(share: float, trials: int) -> tuple[float, float]:
 def interval(
     scores: np.ndarray, sizes: Sizes, bounds: tuple[float, float], trials: int | None
 ) -> tuple[float, float]:
-    """Approximate 95% limits, or NaN. With `trials`, no narrower than Wilson's interval."""
+    """Approximate 95% limits for the mean of the outer scores, or NaN."""
     if not np.isfinite(scores).all():
-        return _NO_INTERVAL
-    mean, ends = float(scores.mean()), []
-    if np.ptp(scores) > 1e-12:
-        half = float(stats.t.ppf(0.975, len(scores) - 1)) * corrected_error(scores, sizes)
-        ends += [mean - half, mean + half]
-    if trials and 0 <= mean <= 1:
-        ends += wilson(mean, trials)
-    return (max(min(ends), bounds[0]), min(max(ends), bounds[1])) if ends else _NO_INTERVAL
+        return NO_INTERVAL
+    return floored(corrected_limits(scores, sizes), float(scores.mean()), bounds, trials)
 
 
-def bounds_of(metric: Metric) -> tuple[float, float]:
-    """The known range of a metric. That of a custom one is never guessed from its values."""
-    name = _builtin_name(metric)
-    if name.endswith(("_error", "_loss", "_deviance")) and metric.sign < 0:
-        return -math.inf, 0.0
-    if not name or metric.sign < 0 or metric.options.get("adjusted"):
-        return -math.inf, math.inf
-    if name == "accuracy_score" or name in _RAREST_CLASS_COUNTS:
-        return 0.0, 1.0 if metric.options.get("normalize", True) else math.inf
-    if name == "matthews_corrcoef":
-        return -1.0, 1.0
-    is_share_explained = name.startswith(("r2_", "d2_", "explained_variance"))
-    return -math.inf, 1.0 if is_share_explained else math.inf
+def floored(
+    limits: tuple[float, float], score: float, bounds: tuple[float, float], trials: int | None
+) -> tuple[float, float]:
+    """Widen the limits to Wilson's interval if there are `trials`, then clip them."""
+    ends = [end for end in limits if not math.isnan(end)]
+    if trials and -_TIE <= score <= 1 + _TIE:
+        ends += [*wilson(min(max(score, 0), 1), trials), score]
+    return (max(min(ends), bounds[0]), min(max(ends), bounds[1])) if ends else NO_INTERVAL
 
 
-def trials_of(metric: Metric, data: Dataset, tested: np.ndarray) -> int | None:
-    """How many independent units, rows or groups, stand behind a metric from 0 to 1."""
-    if bounds_of(metric) != (0.0, 1.0):
-        return None
+def paired_test(differences: np.ndarray, sizes: Sizes) -> PairedTest:
+    """The two-sided corrected t test of scores that were taken on the same splits."""
+    mean = float(differences.mean())
+    if not np.isfinite(differences).all():
+        return PairedTest(mean, note="a score is undefined on some split")
+    if len(differences) == 1:
+        return PairedTest(mean, note="one split has no spread to test against")
+    if are_tied(np.append(differences, 0)):
+        return PairedTest(mean, t=0.0, p_value=1.0, note="the same score on every split")
+    if are_tied(differences):
+        return PairedTest(mean, note="the same difference on every split")
+    t = mean / corrected_error(differences, sizes)
+    p_value = 2 * float(stdtr(len(differences) - 1, -abs(t)))
+    return PairedTest(mean, *corrected_limits(differences, sizes), t, p_value)
 
-    def units(rows: np.ndarray) -> int:
-        return len(rows) if data.groups is None else len(set(data.groups[rows]))
 
-    if _builtin_name(metric) == "accuracy_score":
-        return units(tested)
-    labels = data.targets[tested]
-    rarest = min(units(tested[labels == label]) for label in np.unique(labels))
-    return _RAREST_CLASS_COUNTS[_builtin_name(metric)] * rarest
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Adjust for the number of tests. A NaN stays NaN, and still counts as a test."""
+    order = np.argsort(p_values)  # NaN last
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)
 
 
-def _builtin_name(metric: Metric) -> str:
-    is_builtin = getattr(metric.function, "__module__", "").startswith("sklearn.")
-    return metric.function.__name__ if is_builtin else ""
+def are_tied(values: np.ndarray) -> bool:
+    return bool(np.ptp(values) <= _TIE)
+
+
+def __getattr__(name: str) -> object:  # until assembly.py calls the Appraiser
+    if name not in ("bounds_of", "trials_of"):
+        raise AttributeError(name)
+    from gpu_nestcv.results import intervals
+
+    return getattr(intervals, name)

@@ -1,4 +1,4 @@
-"""A result as a few lines of text."""
+"""A result as a few lines of text. The notebook table and the report say the same."""
 
 from __future__ import annotations
 
@@ -7,75 +7,158 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from gpu_nestcv.results.text import clipped, counted, decimal, describe_p, describe_params, listed
 
 if TYPE_CHECKING:
     from gpu_nestcv.results.result import Result
 
-_MOST_SPLITS_SHOWN = 10
+Table = dict[str, list[str]]  # cells by heading
+
+_MOST_ROWS_SHOWN = 10
 _WIDTH = 100
 
 
 def summarise(result: Result) -> str:
-    low, high = result.interval
-    headline = f"Nested {result.metric}: {decimal(result.score)}"
-    if not math.isnan(low):
-        headline += f"  (approximate 95% interval {decimal(low)} to {decimal(high)})"
-    blocks = [[headline, *(f"  {name:<14}{text}" for name, text in _facts(result))]]
-    blocks.append(_splits(result))
+    headline = f"Nested {result.metric}: {decimal(result.score)}  ({interval_words(result)})"
+    blocks = [_wrapped(headline, "", "  ")]
+    for name, text in facts(result):
+        blocks[0] += _wrapped(text, f"  {name:<14}", " " * 16)
+    if result.families:
+        blocks.append(_aligned(families_table(result), "families"))
+    if len(result.families) > 1:
+        blocks.append(_aligned(comparison_table(result), "comparison"))
+    if not result.is_pooled:
+        blocks.append(_aligned(splits_table(result), "folds"))
     if result.findings:
-        wrap = textwrap.TextWrapper(_WIDTH, initial_indent="  - ", subsequent_indent="    ")
-        blocks.append(["Findings", *map(wrap.fill, result.findings)])
+        lines = [line for text in result.findings for line in _wrapped(text, "  - ", "    ")]
+        blocks.append(["Findings", *lines])
     return "\n\n".join("\n".join(block) for block in blocks)
 
 
-def decimal(value: float) -> str:
-    """Four places, or more for a small loss. Never an exponent."""
-    is_small = 0 < abs(value) < 0.01
-    return f"{value:.{min(12, 2 - math.floor(math.log10(abs(value)))) if is_small else 4}f}"
+def interval_words(result: Result) -> str:
+    if math.isnan(result.interval[0]):
+        return ": ".join(filter(None, ["no interval", result.interval_note]))
+    words = f"approximate 95% interval {span(*result.interval)}"
+    return "; ".join(filter(None, [words, result.interval_note]))
 
 
-def describe_params(params: Mapping[str, Any]) -> str:
-    def show(value: Any) -> str:
-        if isinstance(value, float | np.floating):
-            return f"{value:.4g}"
-        return " ".join(str(value).split())
-
-    return ", ".join(f"{name}={show(value)}" for name, value in params.items()) or "as given"
+def span(low: float, high: float) -> str:
+    return "none" if math.isnan(low) else f"{decimal(low)} to {decimal(high)}"
 
 
-def _facts(result: Result) -> Iterator[tuple[str, str]]:
-    if result.flat_score is not None and result.optimism is not None:
-        optimism = ("+" if result.optimism >= 0 else "") + decimal(result.optimism)
-        yield "Flat score", f"{decimal(result.flat_score)}  (not nested; optimism {optimism})"
-    if not math.isnan(result.baseline):
-        yield "Baseline", f"{decimal(result.baseline)}  (a model that ignores X)"
-    plan = result.plan
+def facts(result: Result) -> Iterator[tuple[str, str]]:
+    yield from _rival_scores(result)
+    yield from setting(result)
+
+
+def setting(result: Result) -> Iterator[tuple[str, str]]:
+    """What was run on what."""
+    design, plan = result.design, result.plan
+    others = list(result.metrics.items())[1:]
+    if others:
+        yield "Other metrics", ", ".join(f"{name} {decimal(score)}" for name, score in others)
+    yield "Data", describe_data(result)
+    if design.outer:
+        yield "Outer loop", design.outer
     if result.tuned_metric is not None:
-        tried = f"{plan.candidates} candidates on {plan.inner_splits} inner splits"
+        tried = f"{counted(n_candidates(result), 'candidate')} by {design.inner or 'inner splits'}"
         yield "Tuned on", f"{result.tuned_metric}, {tried}"
         if result.final_params is not None:
-            family = f"{result.final_family}: " if result.families else ""
-            yield "Final choice", family + describe_params(result.final_params)
-    for name, family_result in result.families.items():
-        yield "Family", f"{name} alone scores {decimal(family_result.score)}"
+            yield "Final choice", _choice(result, result.final_family, result.final_params)
+    features = result.feature_frequency
+    if features is not None:
+        always = int((features["share"] == 1).sum())
+        yield "Features", f"{always:,} kept on every split, {len(features):,} on at least one"
     ways = dict.fromkeys(f"{part.sweep} sweep on {part.device}" for part in plan.parts)
-    yield "Ran", f"{plan.fits:,} fits as {plan.solves:,} solves: {', '.join(ways)}"
+    work = f"{counted(plan.fits, 'fit')} as {counted(plan.solves, 'solve')}"
+    yield "Ran", f"{work}: {', '.join(ways)}"
 
 
-def _splits(result: Result) -> list[str]:
+def describe_data(result: Result) -> str:
+    design = result.design
+    parts = [counted(result.plan.rows, "row"), counted(result.plan.columns, "column")]
+    if design.n_groups is not None:
+        parts[0] += f" in {counted(design.n_groups, 'group')}"
+    if design.is_weighted:
+        parts[0] += " with weights"
+    if design.classes is None:
+        parts.append("a numeric target")
+    else:
+        positive = "" if design.positive is None else f" (positive: {design.positive!r})"
+        parts.append(counted(len(design.classes), "class") + positive)
+    return listed(parts)
+
+
+def n_candidates(result: Result) -> int:
+    """The plan is that of the whole run, so it does not count for one family among several."""
+    is_whole_run = {part.family for part in result.plan.parts} <= set(result.design.models)
+    if is_whole_run or result.trials.empty:
+        return result.plan.candidates
+    first = result.trials[result.trials["split"] == 0]
+    if "halving" in result.design.searches.values():
+        first = first[first["round"] == first["round"].min()]
+    return len(first)
+
+
+def splits_table(result: Result) -> Table:
     folds = result.folds
-    metrics = folds.columns[folds.columns.get_loc("family") + 1 :]
-    shown = folds.head(_MOST_SPLITS_SHOWN)
-    table = {"Split": [str(split) for split in shown["split"]]}
-    table |= {name: [decimal(score) for score in shown[name]] for name in metrics}
+    table = {"Split": [str(split) for split in folds["split"]]}
+    for name in result.metrics:
+        if name not in result.pooled_scores:
+            table[name] = [decimal(score) for score in folds[name]]
     if any(result.best_params) or result.families:
-        table["Winner"] = [
-            (f"{family}: " if result.families else "") + describe_params(params)
-            for family, params in zip(shown["family"], result.best_params, strict=False)
-        ]
-    columns = [[str(name), *cells] for name, cells in table.items()]
+        winners = zip(folds["family"], result.best_params, strict=True)
+        table["Winner"] = [_choice(result, *winner, short=True) for winner in winners]
+    return table
+
+
+def families_table(result: Result) -> Table:
+    families, chosen = result.families.values(), result.folds["family"].tolist()
+    return {
+        "Family": list(result.families),
+        "Score alone": [decimal(family.score) for family in families],
+        "Interval": [span(*family.interval) for family in families],
+        "Chosen": [f"{chosen.count(name)} of {len(chosen)}" for name in result.families],
+    }
+
+
+def comparison_table(result: Result) -> Table:
+    assert result.comparison is not None
+    pairs = list(result.comparison.itertuples())
+    table = {
+        "Pair": [f"{pair.first} - {pair.second}" for pair in pairs],
+        "Difference": [decimal(pair.difference, signed=True) for pair in pairs],
+        "Interval": [span(pair.low, pair.high) for pair in pairs],
+        "p (Holm)": [describe_p(pair.p_holm) for pair in pairs],
+    }
+    notes = [pair.note for pair in pairs]
+    return table | {"Note": notes} if any(notes) else table
+
+
+def _rival_scores(result: Result) -> Iterator[tuple[str, str]]:
+    if not math.isnan(result.baseline):
+        yield "Baseline", f"{decimal(result.baseline)}  (a model that ignores X)"
+    if result.flat_score is not None and result.optimism is not None:
+        optimism = decimal(result.optimism, signed=True)
+        yield "Flat score", f"{decimal(result.flat_score)}  (not nested; optimism {optimism})"
+
+
+def _choice(
+    result: Result, family: str | None, params: Mapping[str, Any], *, short: bool = False
+) -> str:
+    return (f"{family}: " if result.families else "") + describe_params(params, short=short)
+
+
+def _wrapped(text: str, first: str, later: str) -> list[str]:
+    return textwrap.wrap(
+        text, _WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
+    )
+
+
+def _aligned(table: Table, field: str) -> list[str]:
+    columns = [[name, *cells[:_MOST_ROWS_SHOWN]] for name, cells in table.items()]
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-    lines = ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
-    hidden = len(folds) - len(shown)
-    return [*lines, f"  and {hidden} more splits, in result.folds"] if hidden else lines
+    rows = ("  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True))
+    lines = [clipped(row, 2 * _WIDTH) for row in rows]
+    hidden = len(next(iter(table.values()))) - _MOST_ROWS_SHOWN
+    return [*lines, f"  and {hidden:,} more, in result.{field}"] if hidden > 0 else lines

@@ -1,0 +1,96 @@
+"""Add to the bare scores of a run what a reader needs to judge them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from gpu_nestcv.protocol.nest import Nest
+from gpu_nestcv.protocol.requests import Answer
+from gpu_nestcv.results import statistics
+from gpu_nestcv.results.describe import design_of
+from gpu_nestcv.results.design import Evidence
+from gpu_nestcv.results.duplicates import duplicates_across
+from gpu_nestcv.results.findings import findings_of
+from gpu_nestcv.results.giveaways import giveaway_columns
+from gpu_nestcv.results.intervals import interval_of
+from gpu_nestcv.results.result import Result
+
+
+class Appraiser:
+    """Looks at the data once, for the headline result and for each family's."""
+
+    def __init__(self, nest: Nest) -> None:
+        self._nest = nest
+        self._design = design_of(nest)
+        self._class_counts = _class_counts(nest)
+        self._evidence = Evidence(
+            duplicates_across(nest.data, nest.outer), giveaway_columns(nest.data)
+        )
+
+    def complete(
+        self, result: Result, refits: Sequence[Answer], families: Mapping[str, Result]
+    ) -> Result:
+        """`refits` are the answers of the result's winners on their outer splits."""
+        limits, note = interval_of(result, self._nest, refits)
+        selections = [refit.selected.get((0, 0)) for refit in refits]
+        design = self._design
+        if self._nest.compares_families and not families:
+            own = result.folds["family"].iloc[0]
+            design = replace(
+                design,
+                models={own: design.models[own]},
+                searches={name: kind for name, kind in design.searches.items() if name == own},
+            )
+        result = replace(
+            result,
+            interval=limits,
+            interval_note=note,
+            design=design,
+            evidence=self._evidence,
+            class_counts=self._class_counts,
+            selected_features=[None if names is None else list(names) for names in selections],
+            families=dict(families),
+            comparison=comparison_of(families) if families else None,
+        )
+        return replace(result, findings=findings_of(result))
+
+
+def comparison_of(families: Mapping[str, Result]) -> pd.DataFrame:
+    """A row for each pair. `difference` is the first one's score minus the second one's."""
+    pairs = combinations(families, 2)
+    rows = [(first, second, *_test(families[first], families[second])) for first, second in pairs]
+    table = pd.DataFrame(rows, columns=["first", "second", *statistics.PairedTest._fields])
+    adjusted = statistics.holm(table["p_value"].to_numpy(float))
+    table.insert(len(table.columns) - 1, "p_holm", adjusted)
+    return table
+
+
+def _test(first: Result, second: Result) -> statistics.PairedTest:
+    if first.is_pooled:
+        return statistics.PairedTest(first.score - second.score, note="the scores are pooled")
+    return statistics.paired_test(first.scores - second.scores, first.sizes)
+
+
+def _class_counts(nest: Nest) -> pd.DataFrame | None:
+    data = nest.data
+    if data.classes is None:
+        return None
+    counts = np.array(
+        [
+            [np.bincount(data.targets[side], minlength=data.n_classes) for side in split.rows()]
+            for split in nest.outer
+        ]
+    )
+    return pd.DataFrame(
+        {
+            "split": np.repeat(np.arange(len(counts)), data.n_classes),
+            "label": np.tile(data.classes, len(counts)),
+            "n_train": counts[:, 0].ravel(),
+            "n_test": counts[:, 1].ravel(),
+        }
+    )

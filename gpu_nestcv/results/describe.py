@@ -1,0 +1,93 @@
+"""Put a nest into words, for the summary and the methods paragraph."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from typing import Any
+
+from gpu_nestcv.fitting import with_parts
+from gpu_nestcv.protocol.candidates import flat_steps
+from gpu_nestcv.protocol.nest import Nest
+from gpu_nestcv.results.design import Design
+from gpu_nestcv.results.intervals import bounds_of
+from gpu_nestcv.results.text import describe_value
+
+_LONGEST_STEP = 90
+_SPLITTERS = {
+    "KFold": "{n}-fold cross-validation",
+    "StratifiedKFold": "stratified {n}-fold cross-validation",
+    "BinnedStratifiedKFold": "{n}-fold cross-validation stratified by quantiles of the target",
+    "GroupKFold": "grouped {n}-fold cross-validation",
+    "StratifiedGroupKFold": "stratified, grouped {n}-fold cross-validation",
+    "RepeatedKFold": "{repeats} repeats of {folds}-fold cross-validation",
+    "RepeatedStratifiedKFold": "{repeats} repeats of stratified {folds}-fold cross-validation",
+    "LeaveOneOut": "leave-one-out cross-validation",
+    "LeaveOneGroupOut": "leave-one-group-out cross-validation",
+    "ShuffleSplit": "{n} random hold-out{s}",
+    "StratifiedShuffleSplit": "{n} stratified random hold-out{s}",
+    "GroupShuffleSplit": "{n} random hold-out{s} of whole groups",
+    "TimeSeriesSplit": "{n} time-ordered split{s}",
+}
+_ALWAYS_USED = ("gpu_nestcv", "sklearn", "numpy", "scipy", "numba")
+_PUBLIC_NAMES = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
+
+
+def design_of(nest: Nest) -> Design:
+    data = nest.data
+    classes = None if data.classes is None else data.classes.tolist()
+    inner = getattr(nest, "inner_cv", None)
+    return Design(
+        classes=classes,
+        positive=_positive(nest, classes) if classes and len(classes) == 2 else None,
+        outer=describe_splits(getattr(nest, "outer_cv", None), len(nest.outer)),
+        inner=describe_splits(inner, len(nest.inner[0])) if nest.inner else None,
+        models={family.name: _steps(family.candidates[0].template) for family in nest.families},
+        searches={f.name: getattr(f, "kind", "grid") for f in nest.families if f.is_search},
+        n_groups=None if data.groups is None else len(set(data.groups.tolist())),
+        is_weighted=data.weights is not None,
+        is_time_ordered=nest.is_time_ordered,
+        is_share=bounds_of(nest.metrics[0]) == (0.0, 1.0),
+        seed=int(nest.seed),
+        versions=_versions(nest),
+    )
+
+
+def describe_splits(splitter: Any, n_splits: int) -> str:
+    """`splitter` is None for a list of index pairs."""
+    name, repeats = type(splitter).__name__, getattr(splitter, "n_repeats", 1)
+    unknown = "{n} given split{s}" if splitter is None else "{n} split{s} by {name}"
+    words = _SPLITTERS.get(name, unknown).format(
+        n=n_splits, s="s" * (n_splits > 1), repeats=repeats, folds=n_splits // repeats, name=name
+    )
+    seed = getattr(splitter, "random_state", None)
+    if seed is not None and getattr(splitter, "shuffle", True):
+        is_number = not hasattr(seed, "randint")
+        return words + (f" (shuffled with seed {seed})" if is_number else " (shuffled)")
+    if gap := getattr(splitter, "gap", 0):
+        return f"{words} with a gap of {gap}"
+    return words
+
+
+def _positive(nest: Nest, classes: list[Any]) -> Any:
+    named = [metric.options.get("pos_label") for metric in nest.metrics]
+    label = next((x for x in (*named, getattr(nest, "pos_label", None)) if x in classes), None)
+    return classes[nest.metrics[0].positive if label is None else classes.index(label)]
+
+
+def _steps(estimator: Any) -> str:
+    texts = [(describe_value(step), type(step).__name__) for step in flat_steps(estimator)]
+    return ", then ".join(
+        text.removesuffix("()") if len(text) <= _LONGEST_STEP else name for text, name in texts
+    )
+
+
+def _versions(nest: Nest) -> dict[str, str]:
+    steps = {id(s): s for family in nest.families for c in family.candidates[:1] for s in c.steps}
+    kinds = [type(part) for step in steps.values() for part in with_parts(step)]
+    libraries = [*_ALWAYS_USED, *(kind.__module__.partition(".")[0] for kind in kinds)]
+    if any(getattr(family, "kind", "") == "optuna" for family in nest.families):
+        libraries.append("optuna")
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
+    versions = {_PUBLIC_NAMES.get(name, name): str(v) for name, v in found.items() if v}
+    return versions | {"Python": platform.python_version()}

@@ -1,0 +1,138 @@
+"""Which interval suits a run's splits and metric, or why there is none."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpu_nestcv.backend import CPU
+from gpu_nestcv.protocol.data import Dataset
+from gpu_nestcv.protocol.metrics import Metric
+from gpu_nestcv.protocol.nest import Nest
+from gpu_nestcv.protocol.requests import Answer
+from gpu_nestcv.protocol.scoring import Responses, score_responses
+from gpu_nestcv.results import statistics
+from gpu_nestcv.results.result import Result
+from gpu_nestcv.results.statistics import NO_INTERVAL
+
+_DRAWS = 400
+_SHARES_OF_ROWS = {"accuracy_score", "top_k_accuracy_score"}
+# Other metrics from 0 to 1, and how many rows' worth of evidence each rarest-class row gives.
+_RAREST_CLASS_COUNTS = {
+    "roc_auc_score": 2,
+    "balanced_accuracy_score": 2,
+    "precision_score": 1,
+    "recall_score": 1,
+    "f1_score": 1,
+    "fbeta_score": 1,
+    "jaccard_score": 1,
+    "average_precision_score": 1,
+}
+
+Noted = tuple[tuple[float, float], str | None]
+
+
+def interval_of(result: Result, nest: Nest, refits: Sequence[Answer]) -> Noted:
+    """The limits, and what the reader must know about them or about their absence."""
+    if result.is_pooled:
+        return NO_INTERVAL, "a score of pooled predictions has no spread over splits"
+    if not np.isfinite(result.scores).all():
+        return NO_INTERVAL, "the score is undefined on some split"
+    metric, tested = nest.metrics[0], result.predictions["row"].to_numpy()
+    bounds, trials = bounds_of(metric), trials_of(metric, nest.data, tested)
+    if len(result.scores) == 1:
+        return _of_hold_out(result.score, nest, refits[0].predictions[0, 0], bounds, trials)
+    limits = statistics.interval(result.scores, result.sizes, bounds, trials)
+    if math.isnan(limits[0]):
+        return NO_INTERVAL, "every split has the same score"
+    return limits, "assumes stationarity" if nest.is_time_ordered else None
+
+
+def bounds_of(metric: Metric) -> tuple[float, float]:
+    """The known range of a metric. That of a custom one is declared, never guessed."""
+    name = _builtin_name(metric)
+    if not name:
+        declared = getattr(metric.function or metric.scorer, "score_range", (-math.inf, math.inf))
+        return float(declared[0]), float(declared[1])
+    if name.endswith(("_error", "_loss", "_deviance")) and metric.sign < 0:
+        return -math.inf, 0.0
+    if metric.sign < 0:
+        return -math.inf, math.inf
+    if metric.options.get("adjusted") or name.startswith(("r2_", "d2_", "explained_variance")):
+        return -math.inf, 1.0
+    if name in _SHARES_OF_ROWS or name in _RAREST_CLASS_COUNTS:
+        return 0.0, 1.0 if metric.options.get("normalize", True) else math.inf
+    if name in ("matthews_corrcoef", "cohen_kappa_score"):
+        return -1.0, 1.0
+    return -math.inf, math.inf
+
+
+def trials_of(metric: Metric, data: Dataset, tested: np.ndarray) -> int | None:
+    """How many independent units, rows or groups, stand behind a metric from 0 to 1."""
+    if bounds_of(metric) != (0.0, 1.0):
+        return None
+    counts = np.bincount(tested, minlength=data.n_rows)
+    rows = np.flatnonzero(counts if data.weights is None else counts * data.weights)
+
+    def units(some: np.ndarray) -> int:
+        return len(some) if data.groups is None else len(set(data.groups[some].tolist()))
+
+    name = _builtin_name(metric)
+    weighs_by_size = metric.options.get("average") in ("micro", "weighted")
+    is_ranking = name in ("roc_auc_score", "average_precision_score")
+    if name in _SHARES_OF_ROWS or data.classes is None or (weighs_by_size and not is_ranking):
+        return units(rows)
+    labels = data.targets[rows]
+    rarest = min(units(rows[labels == label]) for label in np.flatnonzero(np.bincount(labels)))
+    return _RAREST_CLASS_COUNTS.get(name, 1) * rarest
+
+
+def _of_hold_out(
+    score: float, nest: Nest, responses: Responses, bounds: tuple[float, float], trials: int | None
+) -> Noted:
+    metric, limits = nest.metrics[0], NO_INTERVAL
+    if nest.is_time_ordered:
+        return NO_INTERVAL, "one period cannot show how the score varies over time"
+    if metric.needs_model:
+        return NO_INTERVAL, "on one hold-out it needs a metric's name or make_scorer"
+    if _builtin_name(metric) != "accuracy_score":
+        scores = _bootstrap(metric, responses, nest.data, nest.seed)
+        scores = scores[np.isfinite(scores)]  # a draw may lack a class
+        if len(scores) < 0.9 * _DRAWS:
+            return NO_INTERVAL, "the hold-out is too small to resample"
+        if not statistics.are_tied(scores):
+            low, high = np.percentile(scores, [2.5, 97.5]).tolist()
+            limits = min(low, score), max(high, score)
+    limits = statistics.floored(limits, score, bounds, trials)
+    if math.isnan(limits[0]):
+        return NO_INTERVAL, "every resample of the hold-out has the same score"
+    return limits, "describes the model fitted on the training part"
+
+
+def _bootstrap(metric: Metric, responses: Responses, data: Dataset, seed: int) -> np.ndarray:
+    scores = []
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        for drawn in _draws(data, responses.rows, seed):
+            answers = {method: all_[:, drawn] for method, all_ in responses.by_method.items()}
+            resample = replace(responses, rows=responses.rows[drawn], by_method=answers)
+            scores.append(score_responses(metric, resample, data, CPU)[0][0])
+    return np.array(scores)
+
+
+def _draws(data: Dataset, rows: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Positions in `rows`, drawn with replacement. A group is drawn whole."""
+    generator, positions = np.random.default_rng(seed), np.arange(len(rows))
+    unit = positions if data.groups is None else np.unique_inverse(data.groups[rows])[1]
+    n_units = int(unit.max()) + 1
+    for _ in range(_DRAWS):
+        times = np.bincount(generator.integers(n_units, size=n_units), minlength=n_units)
+        yield np.repeat(positions, times[unit])
+
+
+def _builtin_name(metric: Metric) -> str:
+    is_builtin = (getattr(metric.function, "__module__", None) or "").startswith("sklearn.")
+    return metric.function.__name__ if is_builtin else ""

@@ -1,0 +1,70 @@
+"""The inner scores of one family, laid out by outer split and candidate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpu_nestcv.results.result import Result
+from gpu_nestcv.results.tallies import candidate_key
+from gpu_nestcv.results.text import describe_value
+
+
+@dataclass(frozen=True)
+class Landscape:
+    family: str
+    candidates: list[dict[str, Any]]
+    scores: np.ndarray  # (outer splits, candidates); NaN where one failed or was not tried
+    training_scores: np.ndarray | None
+    winners: list[dict[str, Any]]  # the family's own, on each outer split
+
+    def varied(self) -> list[str]:
+        """The parameters that differ between candidates."""
+        names = dict.fromkeys(name for params in self.candidates for name in params)
+        return [
+            name
+            for name in names
+            if len({describe_value(params.get(name, "")) for params in self.candidates}) > 1
+        ]
+
+    def means(self) -> np.ndarray:
+        return mean_over_splits(self.scores)
+
+    def winner_columns(self) -> list[Any]:
+        """Each split's winner among the candidates, or None if it is not one of them."""
+        columns = {candidate_key("", params): at for at, params in enumerate(self.candidates)}
+        return [columns.get(candidate_key("", params)) for params in self.winners]
+
+
+def landscapes(result: Result) -> dict[str, Landscape]:
+    """By family. Empty if nothing was tuned."""
+    if result.families:
+        return {k: v for family in result.families.values() for k, v in landscapes(family).items()}
+    trials = result.trials
+    if trials.empty:
+        return {}
+    family = trials["family"].iloc[0]
+    if result.design.searches.get(family) == "halving":  # later rounds have more resources
+        trials = trials[trials["round"] == trials["round"].min()]
+    # A grid has the very same dict on every split, so one key serves them all.
+    distinct = {id(params): params for params in trials["params"]}
+    keys = {identity: candidate_key("", params) for identity, params in distinct.items()}
+    columns, _ = pd.factorize(np.array([keys[id(p)] for p in trials["params"]], object))
+    candidates = dict(zip(columns.tolist(), trials["params"], strict=True))
+
+    def laid_out(name: str) -> np.ndarray:
+        scores = np.full((len(result.folds), len(candidates)), np.nan)
+        scores[trials["split"].to_numpy(), columns] = trials[name].to_numpy(float)
+        return scores
+
+    training = laid_out("training_score") if "training_score" in trials else None
+    found = list(candidates.values())
+    return {family: Landscape(family, found, laid_out("inner_score"), training, result.best_params)}
+
+
+def mean_over_splits(scores: np.ndarray) -> np.ndarray:
+    """NaN for a candidate with no score on any split."""
+    return np.ma.masked_invalid(scores).mean(axis=0).filled(np.nan)

@@ -1,0 +1,60 @@
+"""Counts over the outer splits: winners, selected features and confusions."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpu_nestcv.results.values import encode
+
+if TYPE_CHECKING:
+    from gpu_nestcv.results.result import Result
+
+
+def candidate_key(family: str, params: Mapping[str, Any]) -> str:
+    """Equal for equal candidates, before and after saving."""
+    return json.dumps([family, encode(dict(sorted(params.items())))])
+
+
+def winner_keys(result: Result) -> list[str]:
+    return list(map(candidate_key, result.folds["family"], result.best_params))
+
+
+def candidate_frequency(result: Result) -> pd.DataFrame:
+    winners = list(zip(result.folds["family"], result.best_params, strict=True))
+    tried = list(zip(result.trials["family"], result.trials["params"], strict=True))
+    candidates = {candidate_key(*candidate): candidate for candidate in (*tried, *winners)}
+    wins = Counter(winner_keys(result))
+    rows = [(*candidate, wins[key]) for key, candidate in candidates.items()]
+    return _ranked(pd.DataFrame(rows, columns=["family", "params", "splits"]), len(winners))
+
+
+def feature_frequency(result: Result) -> pd.DataFrame | None:
+    selections = [names for names in result.selected_features if names is not None]
+    if not selections:
+        return None
+    kept = Counter(name for names in selections for name in dict.fromkeys(names))
+    return _ranked(pd.DataFrame(kept.items(), columns=["feature", "splits"]), len(selections))
+
+
+def confusion_matrices(result: Result) -> np.ndarray | None:
+    if result.design.classes is None:
+        return None
+    shape = (len(result.folds), len(result.design.classes), len(result.design.classes))
+    cells = (result.predictions["split"], *(positions(result, c) for c in ("y_true", "y_pred")))
+    return np.bincount(np.ravel_multi_index(cells, shape), minlength=np.prod(shape)).reshape(shape)
+
+
+def positions(result: Result, column: str) -> np.ndarray:
+    """A column of labels as positions in the run's classes."""
+    return pd.Index(result.design.classes).get_indexer(result.predictions[column])
+
+
+def _ranked(table: pd.DataFrame, n_splits: int) -> pd.DataFrame:
+    table["share"] = table["splits"] / n_splits
+    return table.sort_values("splits", ascending=False, kind="stable", ignore_index=True)
