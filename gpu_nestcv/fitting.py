@@ -29,6 +29,11 @@ def is_estimator(value: Any) -> bool:
 
 def fit_takes(estimator: Any, argument: str) -> bool:
     """Whether `fit` uses this argument. Wrappers that hand on `**params` are looked into."""
+    if type(estimator).__name__ == "FoldEnsemble" and argument == "sample_weight":
+        model = estimator.estimator
+        while getattr(model, "steps", None):
+            model = model.steps[-1][1]
+        return fit_takes(model, argument)
     if has_fit_parameter(estimator, argument):
         return True
     if isinstance(estimator, GridSearchCV | RandomizedSearchCV) and argument == "groups":

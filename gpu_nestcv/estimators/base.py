@@ -1,0 +1,88 @@
+"""What the two estimators have in common: each classifies or regresses as the one it wraps does."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import assert_all_finite, column_or_1d, get_tags, indexable
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpu_nestcv.backend import take_rows
+from gpu_nestcv.estimators.cuts import Cutter
+from gpu_nestcv.protocol.data import read_dataset
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some of the rows that were given to `fit`."""
+
+    X: Any
+    y: np.ndarray
+    per_row: dict[str, np.ndarray]  # sample_weight, groups and time, where given
+
+    def take(self, rows: np.ndarray) -> Sample:
+        per_row = {name: values[rows] for name, values in self.per_row.items()}
+        return Sample(take_rows(self.X, rows), self.y[rows], per_row)
+
+
+class Wrapper(MetaEstimatorMixin, BaseEstimator):
+    random_state: Any
+
+    def _wrapped(self) -> Any:
+        raise NotImplementedError
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy for a classifier, R² for a regressor."""
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return metric(y, self.predict(X), sample_weight=sample_weight)
+
+    def _read(self, X: Any, y: Any, **per_row: Any) -> tuple[Sample, Cutter]:
+        """Check the arguments of `fit`. The values in X are for the wrapped estimator to judge."""
+        X, _ = validate_data(self, indexable(X)[0], y, skip_check_array=True)
+        if getattr(X, "shape", ())[1:] == (0,):
+            raise ValueError(
+                f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required."
+            )
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        if is_classifier(self):
+            check_classification_targets(y)
+        data = read_dataset(X, y, classification=is_classifier(self), **per_row)
+        strata = np.zeros(data.n_rows, int)
+        if data.classes is not None:
+            self.classes_, strata = data.classes, data.targets
+        cutter = Cutter(strata, data.groups, data.time, self.random_state)
+        return Sample(data.host_X(), data.y, data.per_row()), cutter
+
+    def _check_features(self, X: Any) -> Any:
+        check_is_fitted(self)
+        if getattr(X, "ndim", None) == 2:
+            validate_data(self, X, skip_check_array=True, reset=False)
+        return X
+
+    def _for_every_class(self, values: np.ndarray, seen: np.ndarray, fill: Any = 0) -> np.ndarray:
+        """Add columns for the classes that a cut left out of a model's training rows."""
+        if len(seen) == len(self.classes_):
+            return values
+        widened = np.full((len(values), len(self.classes_)), fill, values.dtype)
+        widened[:, np.searchsorted(self.classes_, seen)] = values
+        return widened
+
+    def __sklearn_tags__(self) -> Any:
+        tags, wrapped = super().__sklearn_tags__(), deepcopy(get_tags(self._wrapped()))
+        tags.estimator_type = wrapped.estimator_type
+        tags.classifier_tags, tags.regressor_tags = wrapped.classifier_tags, wrapped.regressor_tags
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_label = False
+        tags.input_tags = wrapped.input_tags
+        tags.target_tags.required = True
+        tags.target_tags.positive_only = wrapped.target_tags.positive_only
+        tags.non_deterministic = wrapped.non_deterministic
+        tags.no_validation = wrapped.no_validation
+        return tags

@@ -1,0 +1,135 @@
+"""The average of the models of a K-fold split, as one estimator."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.utils import check_scalar, get_tags
+from sklearn.utils.metaestimators import available_if
+
+from gpu_nestcv.estimators import boosters
+from gpu_nestcv.estimators.base import Sample, Wrapper
+from gpu_nestcv.estimators.early_stopping import EarlyStopping
+from gpu_nestcv.fitting import fit_arguments, fit_step, fit_takes
+from gpu_nestcv.protocol.candidates import flat_steps, is_sampler, with_steps
+
+
+def _has_only_margins(ensemble: FoldEnsemble) -> bool:
+    model = ensemble.estimator
+    return hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
+
+
+class FoldEnsemble(Wrapper):
+    """The average of `n_splits` models, each trained on all folds but one.
+
+    A model that stops early does so on its remaining fold. That goes for an `EarlyStopping` and
+    for a booster with its own early stopping switched on, also as the last step of a pipeline.
+    Classifiers average their probabilities, or else their decision values, or else they vote.
+
+    Folds are drawn at random and by class, and as whole groups given `groups`. Given `time`, the
+    rows are cut into `n_splits + 1` periods, and each model trains on those before its own.
+
+    Args:
+        estimator: Any classifier or regressor, or a pipeline.
+        n_splits: The number of models.
+        cv: A splitter, or a list of index pairs, that replaces `n_splits` and the folds above.
+        random_state: Seeds the folds.
+
+    Attributes:
+        estimators_: The fitted models. A split that would train on one class alone has none.
+        estimator_classes_: For a classifier, the classes that each was trained on.
+    """
+
+    def __init__(
+        self, estimator: Any, n_splits: int = 5, *, cv: Any = None, random_state: Any = None
+    ) -> None:
+        self.estimator = estimator
+        self.n_splits = n_splits
+        self.cv = cv
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> Self:
+        check_scalar(self.n_splits, "n_splits", Integral, min_val=2)
+        if get_tags(self).input_tags.pairwise:
+            raise ValueError("FoldEnsemble cannot take a precomputed kernel or distances.")
+        sample, cutter = self._read(X, y, sample_weight=sample_weight, groups=groups, time=time)
+        if self.cv is None:
+            cuts = cutter.folds(self.n_splits)
+        else:
+            cuts = cutter.by_splitter(self.cv, sample.X, sample.y)
+        if is_classifier(self):
+            cuts = [(train, held) for train, held in cuts if np.ptp(cutter.strata[train])]
+            if not cuts:
+                raise ValueError("Every split would train on only one class.")
+            self.estimator_classes_ = [np.unique(sample.y[train]) for train, _ in cuts]
+        self.estimators_ = [
+            _fit_member(clone(self.estimator), sample.take(train), sample.take(held))
+            for train, held in cuts
+        ]
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        X = self._check_features(X)
+        if not is_classifier(self):
+            return np.mean([model.predict(X) for model in self.estimators_], axis=0)
+        if hasattr(self, "predict_proba"):
+            support = self.predict_proba(X)
+        elif hasattr(self, "decision_function"):
+            support = _two_sided(self.decision_function(X))
+        else:
+            support = sum(model.predict(X)[:, None] == self.classes_ for model in self.estimators_)
+        return self.classes_[support.argmax(axis=1)]
+
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        X = self._check_features(X)
+        members = zip(self.estimators_, self.estimator_classes_, strict=True)
+        total = sum(self._for_every_class(model.predict_proba(X), seen) for model, seen in members)
+        return np.asarray(total) / len(self.estimators_)
+
+    @available_if(_has_only_margins)
+    def decision_function(self, X: Any) -> np.ndarray:
+        X, margins = self._check_features(X), []
+        for model, seen in zip(self.estimators_, self.estimator_classes_, strict=True):
+            values = model.decision_function(X)
+            if len(seen) < len(self.classes_):
+                values = _two_sided(values)
+                values = self._for_every_class(values, seen, values.min(axis=1, keepdims=True) - 1)
+            margins.append(values)
+        return np.mean(margins, axis=0)
+
+    def _wrapped(self) -> Any:
+        return self.estimator
+
+
+def _two_sided(margins: np.ndarray) -> np.ndarray:
+    return np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
+
+
+def _fit_member(estimator: Any, train: Sample, held: Sample) -> Any:
+    """The steps of a pipeline are fitted on the training folds alone."""
+    *prefix, model = flat_steps(estimator)
+    if boosters.asks_to_stop(model, len(train.y)):
+        model = EarlyStopping(model)
+    stops = isinstance(model, EarlyStopping)
+    if "sample_weight" in train.per_row:
+        for step in (*filter(is_sampler, prefix), model):
+            if is_sampler(step) or not fit_takes(step, "sample_weight"):
+                raise TypeError(f"{type(step).__name__} cannot take sample_weight.")
+    for step in prefix:
+        X, y = fit_step(step, train.X, train.y, train.per_row)
+        train = Sample(X, np.asarray(y), {} if is_sampler(step) else train.per_row)
+        if stops and not is_sampler(step):
+            held = Sample(step.transform(held.X), held.y, held.per_row)
+    if stops:
+        model.fit_on_cut(train, held)
+    else:
+        takes_positions = is_classifier(model) and boosters.library_of(model) == "xgboost"
+        y = np.unique(train.y, return_inverse=True)[1] if takes_positions else train.y
+        model.fit(train.X, y, **fit_arguments(model, train.per_row))
+    return with_steps(estimator, iter([*prefix, model]))
