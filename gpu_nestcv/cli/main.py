@@ -1,56 +1,135 @@
 """The `gpu-nestcv` command. Heavy libraries load inside the commands, so that --help is instant."""
 
-import json
+import inspect
+import io
+import os
+import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gpu_nestcv import __version__
+from gpu_nestcv.cli import console
+from gpu_nestcv.cli.options import (
+    Device,
+    DeviceOption,
+    FoldOptions,
+    PredictOptions,
+    RunFolder,
+    RunOptions,
+)
 
-app = typer.Typer(no_args_is_help=True, add_completion=False)
+
+class _ShortErrors(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a label must not cost the result
+        try:
+            with console.short_warnings():
+                return super().invoke(ctx)
+        except (typer.Exit, typer.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("GPU_NESTCV_TRACEBACK"):
+                raise
+            usage = getattr(error, "format_message", None)  # Typer's own, about the arguments
+            console.tell(f"Error: {usage() if usage else console.describe(error)}")
+            raise typer.Exit(2 if usage else 1) from error
+
+
+app = typer.Typer(
+    cls=_ShortErrors, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+
+
+def _command(function: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Register a command whose one argument is a dataclass, with an option for each field."""
+    options = inspect.get_annotations(function)["options"]
+
+    def with_fields(**given: Any) -> None:
+        function(options(**given))
+
+    with_fields.__signature__ = inspect.signature(options)  # type: ignore[attr-defined]
+    app.command(function.__name__, help=function.__doc__)(with_fields)
+    return function
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"gpu-nestcv {__version__}")
+        console.show(f"gpu-nestcv {__version__}")
         raise typer.Exit
 
 
 @app.callback()
 def _main(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version)] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
 ) -> None:
     """Nested cross-validation: an honest score for a tuned model, from a table."""
 
 
+@_command
+def run(options: RunOptions) -> None:
+    """Tune models on a table, and score them on rows that the tuning never saw."""
+    from gpu_nestcv.cli import commands
+
+    commands.run(options)
+
+
+@_command
+def plan(options: RunOptions) -> None:
+    """Say what run would do with the same options, and how long it would take."""
+    from gpu_nestcv.cli import commands
+
+    commands.plan(options)
+
+
+@_command
+def folds(options: FoldOptions) -> None:
+    """Write the table again, with the outer fold that run gives each row."""
+    from gpu_nestcv.cli import commands
+
+    commands.folds(options)
+
+
+@_command
+def predict(options: PredictOptions) -> None:
+    """Apply a run's final model to a table. Open only a model that you trust."""
+    from gpu_nestcv.cli import saved_model
+
+    saved_model.predict(options)
+
+
 @app.command()
-def demo(device: str = "auto") -> None:
+def report(
+    folder: RunFolder,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new page, not DIR/report.html.")
+    ] = None,
+) -> None:
+    """Print a saved result, and write its report again."""
+    from gpu_nestcv.cli import commands
+
+    commands.report(folder, out)
+
+
+@app.command()
+def doctor() -> None:
+    """Check the libraries, the GPUs and each CUDA kernel, and say what to install."""
+    from gpu_nestcv.cli.doctor import examine
+
+    raise typer.Exit(0 if examine() else 1)
+
+
+@app.command()
+def demo(device: DeviceOption = Device.auto) -> None:
     """Score an SVM on the breast-cancer data, nested beside flat."""
     from gpu_nestcv.cli.demo import INTRODUCTION, MORAL, run_demo
 
-    typer.echo(f"{INTRODUCTION}\n\n{run_demo(device)}\n\n{MORAL}")
-
-
-@app.command()
-def run(
-    file: Path,
-    target: Annotated[str, typer.Option()],
-    model: str = "svm",
-    as_json: Annotated[bool, typer.Option("--json")] = False,
-) -> None:
-    """Tune and score an SVM on a table."""
-    import pandas as pd
-    from sklearn.model_selection import GridSearchCV, StratifiedKFold
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-    from sklearn.svm import SVC
-
-    from gpu_nestcv import nested_cv
-
-    table = pd.read_parquet(file) if file.suffix == ".parquet" else pd.read_csv(file)
-    folds = StratifiedKFold(5, shuffle=True, random_state=0)
-    grid = {"svc__C": [0.1, 1, 10, 100], "svc__gamma": [0.001, 0.01, 0.1, 1]}
-    search = GridSearchCV(make_pipeline(StandardScaler(), SVC()), grid, cv=folds)
-    result = nested_cv(search, table.drop(columns=target), table[target], cv=folds)
-    typer.echo(json.dumps({"score": result.score}) if as_json else result)
+    console.show(f"{INTRODUCTION}\n")
+    with console.in_option_names():
+        console.show(f"{run_demo(device.value)}\n\n{MORAL}")

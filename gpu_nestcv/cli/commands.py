@@ -1,0 +1,140 @@
+"""What `run`, `plan`, `folds` and `report` do."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import gpu_nestcv
+from gpu_nestcv import Plan, Result
+from gpu_nestcv.cli import console, folder, workers
+from gpu_nestcv.cli.folds import fold_columns, outer_splitter
+from gpu_nestcv.cli.options import FoldOptions, RunOptions
+from gpu_nestcv.cli.overview import overview, roles
+from gpu_nestcv.cli.roles import Data, read_data
+from gpu_nestcv.cli.saved_model import save_model
+from gpu_nestcv.cli.searches import build_searches, metrics_of
+from gpu_nestcv.cli.table import read_table
+from gpu_nestcv.cli.writing import beside, check_new_file, write_table
+
+_LONG_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Job:
+    data: Data
+    facts: dict[str, str]
+    arguments: dict[str, Any]  # of `nested_cv` and `plan`
+    plan: Plan
+
+
+def run(options: RunOptions) -> None:
+    out, data = options.out, read_data(options)
+    identity = folder.identity(options, data) if out else {}
+    if out:
+        folder.check_free(out, identity)
+    with _prepared(options, data) as job:
+        if not options.as_json:
+            console.show(console.aligned(job.facts) + "\n")
+        if job.plan.guessed_seconds > _LONG_SECONDS:
+            console.tell(_cost(job.plan))
+        if out:
+            folder.claim(out, identity)
+        checkpoint = out / folder.CHECKPOINT if out else None
+        result = gpu_nestcv.nested_cv(**job.arguments, checkpoint=checkpoint)
+    result = replace(result, notes=job.facts)
+    console.show(json.dumps(result.to_dict() | roles(data)) if options.as_json else result)
+    if out:
+        _save(out, result, options, data)
+
+
+def plan(options: RunOptions) -> None:
+    with _prepared(options, read_data(options)) as job:
+        priced = gpu_nestcv.plan(**job.arguments, estimate=True)
+    if options.no_model:
+        priced = replace(priced, final_fit_seconds=None)
+    if options.as_json:
+        counts = {"fits": priced.fits, "solves": priced.solves}
+        console.show(json.dumps(asdict(priced) | counts | roles(job.data)))
+    else:
+        text = str(priced).replace("fit_model", "the final model of --out")
+        console.show(f"{console.aligned(job.facts)}\n\n{text}")
+
+
+def folds(options: FoldOptions) -> None:
+    check_new_file(options.out)
+    data = read_data(options)
+    with console.in_option_names():
+        added = fold_columns(options, data)
+    for remark in data.remarks:
+        console.tell(f"{options.file}: {remark}")
+    as_written = read_table(options.file, options, [options.target], None).frame
+    write_table(beside(as_written, added), options.out)
+
+
+def report(run_folder: Path, out: Path | None) -> None:
+    result = Result.load(run_folder)
+    path = out or run_folder / folder.REPORT
+    if out or not folder.holds_run(run_folder):  # a run's own report is ours to write again
+        check_new_file(path, (".html",))
+    result.to_html(path)
+    console.show(f"{console.aligned(result.notes)}\n\n{result}".lstrip("\n"))
+    console.tell(f"\nWrote {path}")
+
+
+@contextmanager
+def _prepared(options: RunOptions, data: Data) -> Iterator[Job]:
+    """All is checked, and the workers are up."""
+    searches, metrics = build_searches(options, data), metrics_of(options, data.task)
+    arguments = {
+        "search": searches if len(searches) > 1 else next(iter(searches.values())),
+        "X": data.X,
+        "y": data.y,
+        "cv": outer_splitter(options, data),
+        "scoring": metrics,
+        "pos_label": data.positive,
+        "device": options.device.value,
+        "engine": options.engine.value,
+        "n_jobs": options.jobs,
+        "random_state": options.seed,
+        **data.per_row(),
+    }
+    with ExitStack() as stack, console.in_option_names():
+        arguments["client"] = stack.enter_context(workers.named_workers(options))
+        foreseen = gpu_nestcv.plan(**arguments)
+        if arguments["client"] is None and foreseen.device == "cuda":
+            arguments["client"] = stack.enter_context(workers.every_gpu())
+        yield Job(data, overview(options, data, metrics, list(searches)), arguments, foreseen)
+
+
+def _cost(foreseen: Plan) -> str:
+    minutes = foreseen.guessed_seconds / 60
+    time = f"{minutes / 60:,.0f} h" if minutes > 120 else f"{max(1, minutes):.0f} min"
+    return (
+        f"This is {foreseen.fits:,} fits, at a rough guess {time}. `gpu-nestcv plan` measures it.\n"
+        "To spend less, name one --model or lower --inner. With --out DIR, a stopped run resumes.\n"
+    )
+
+
+def _save(out: Path, result: Result, options: RunOptions, data: Data) -> None:
+    result.save(out)
+    write_table(_held_out(result), out / folder.PREDICTIONS)
+    result.to_html(out / folder.REPORT)
+    console.tell(f"\nWrote {out / folder.REPORT}, {folder.RESULT} and {folder.PREDICTIONS}.")
+    if not options.no_model:
+        console.tell("Fitting the final model on all rows. --no-model skips this.")
+        save_model(out, result, options, data)
+        console.tell(f"Wrote {out / folder.MODEL}.")
+
+
+def _held_out(result: Result) -> pd.DataFrame:
+    """With the row numbers of the user's file, which positions are not where rows were left out."""
+    table = result.predictions.copy()
+    table.insert(0, "file_row", table.index)
+    return table

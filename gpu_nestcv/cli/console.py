@@ -1,0 +1,83 @@
+"""What the commands say. Standard output is for results, and standard error for all else."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_OPTIONS = {
+    r"pos_label=('[^']*'|[\w-]+)": r"--positive \1",
+    r'\b(device|engine)="(\w+)"': r"--\1 \2",
+    r"\bsample_weight\b": "--weights",
+    r"The outer cv": "--outer",
+    r"The search's inner cv": "--inner",
+    r"sklearn\.metrics\.get_scorer_names\(\) lists the valid scoring names": (
+        "Any of scikit-learn's scoring names will do"
+    ),
+}
+
+
+def show(text: object) -> None:
+    """Plain text: no markup is read, and no cell of a table can steer the terminal."""
+    typer.echo(_CONTROL.sub("", str(text)))
+
+
+def tell(text: object) -> None:
+    typer.echo(_CONTROL.sub("", str(text)), err=True)
+
+
+def aligned(facts: Mapping[str, str]) -> str:
+    return "\n".join(
+        textwrap.fill(
+            text,
+            100,
+            initial_indent=f"{name:<12}",
+            subsequent_indent=" " * 12,
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
+        for name, text in facts.items()
+    )
+
+
+@contextmanager
+def in_option_names() -> Iterator[None]:
+    """The engine's errors name Python arguments, which here are options."""
+    try:
+        yield
+    except (ValueError, TypeError, RuntimeError) as error:
+        message = str(error)
+        for pattern, option in _OPTIONS.items():
+            message = re.sub(pattern, option, message)
+        raise ValueError(message) from error
+
+
+@contextmanager
+def short_warnings() -> Iterator[None]:
+    """Each warning once, on one line, with no source code."""
+    seen = set()
+
+    def say(message: Warning | str, *_: Any, **__: Any) -> None:
+        line = " ".join(str(message).split())
+        if (kind := re.sub(r"[\d\s]+", "", line)) not in seen:
+            seen.add(kind)
+            tell(f"Warning: {textwrap.shorten(line, 300)}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = say
+        yield
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    text = " ".join(str(error).split())
+    is_for_people = isinstance(error, ValueError | OSError | RuntimeError | MemoryError)
+    return text if text and is_for_people else f"{type(error).__name__}: {text}"

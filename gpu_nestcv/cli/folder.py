@@ -1,0 +1,87 @@
+"""The --out folder: it belongs to one run, and nothing else in it is touched."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gpu_nestcv.cli.options import Question, Reading
+from gpu_nestcv.cli.roles import Data
+from gpu_nestcv.cli.writing import replacing
+
+RUN = "run.json"
+RESULT = "result.json"
+PREDICTIONS = "predictions.csv"
+REPORT = "report.html"
+MODEL = "model.joblib"
+COLUMNS = "model.json"
+CHECKPOINT = "checkpoint.sqlite"
+
+_RUN_FORMAT = "gpu-nestcv run"
+_VERSION = 1
+# These show in the data as it was read, however they were spelt.
+_SHOWN_BY_DATA = {
+    *(field.name for field in fields(Reading)),
+    *("file", "target", "task", "groups", "time", "weights", "independent_rows", "date_order"),
+    *("drop", "keep", "categorical"),
+}
+
+
+def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
+    text = json.dumps({"format": kind, "version": _VERSION, **content}, indent=1)
+    with replacing(path) as draft:
+        draft.write_text(text + "\n", "utf-8")
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any] | None:
+    """None if there is no such file, or if it is someone else's."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(content, dict) or content.get("format") != kind:
+        return None
+    if content["version"] > _VERSION:
+        raise ValueError(f"{path} was written by a later gpu-nestcv. Upgrade to open it.")
+    return content
+
+
+def holds_run(folder: Path) -> bool:
+    return read_json(folder / RUN, _RUN_FORMAT) is not None
+
+
+def identity(question: Question, data: Data) -> dict[str, Any]:
+    """Equal for two commands that ask the same of the same values."""
+    digest = hashlib.sha256(repr([data.task.value, *data.X.columns]).encode())
+    for column in (*(column for _, column in data.X.items()), data.y, *data.per_row().values()):
+        hashed = b"-" if column is None else pd.util.hash_pandas_object(column).to_numpy().data
+        digest.update(hashed)
+    names = (field.name for field in fields(Question) if field.name not in _SHOWN_BY_DATA)
+    options = json.loads(json.dumps({name: getattr(question, name) for name in names}))
+    return {"data": digest.hexdigest(), "options": options}
+
+
+def check_free(folder: Path, ours: dict[str, Any]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file, and --out needs a folder.")
+    theirs = read_json(folder / RUN, _RUN_FORMAT)
+    if theirs is None:
+        for name in (RUN, RESULT, PREDICTIONS, REPORT, MODEL, COLUMNS, CHECKPOINT):
+            if (folder / name).exists():
+                raise ValueError(f"{folder / name} would be overwritten. Choose another --out.")
+        return
+    changed = [name for name, value in theirs["options"].items() if ours["options"][name] != value]
+    if changed or theirs["data"] != ours["data"]:
+        other = f"another --{changed[0].replace('_', '-')}" if changed else "other data or columns"
+        raise ValueError(f"{folder} holds a run with {other}. Choose another --out, or delete it.")
+
+
+def claim(folder: Path, ours: dict[str, Any]) -> None:
+    check_free(folder, ours)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / RUN, _RUN_FORMAT, ours)

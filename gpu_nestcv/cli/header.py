@@ -1,0 +1,77 @@
+"""Find the row of column names, and find a column by its name."""
+
+from __future__ import annotations
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from gpu_nestcv.cli.cells import fold, is_number, tidy
+
+HEAD_ROWS = 200  # enough to see how a file is laid out
+UNNAMED = "Unnamed: "  # as pandas calls such columns, so its saved files agree
+
+
+def header_position(head: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
+    """Titles and export details fill few cells, or lack the names that the user asks for."""
+    filled = [{place for place, cell in enumerate(row) if cell.strip()} for row in head]
+    width = len(set().union(*filled))
+    wide = [position for position, places in enumerate(filled) if 2 * len(places) > width]
+    naming = [position for position in wide if names_any(head[position], wanted)]
+    # A name that recurs, or stands among numbers, is a value of the data.
+    if len(naming) == 1 and not any(map(is_number, head[naming[0]])):
+        return naming[0]
+    return wide[0] if wide else next((p for p, places in enumerate(filled) if places), 0)
+
+
+def names_any(row: Sequence[str], wanted: Collection[str]) -> bool:
+    names = {fold(name) for name in wanted}
+    return any(fold(cell) in names for cell in row if not cell[:1].isdigit() or cell in names)
+
+
+def column_names(header: Sequence[str]) -> list[str]:
+    names = [tidy(cell) or f"{UNNAMED}{place}" for place, cell in enumerate(header)]
+    for name, count in Counter(names).items():
+        if count > 1 and is_number(name):
+            raise ValueError(f"The first row holds values such as {name}. Add a row of names.")
+        if count > 1:
+            places = " and ".join(str(p + 1) for p, other in enumerate(names) if other == name)
+            raise ValueError(f"Columns {places} have the same name, {name!r}. Rename one.")
+    return names
+
+
+class Names:
+    """Looks names up whatever their letter case and spaces. An exact match comes first."""
+
+    def __init__(self, names: Collection[str], noun: str = "column") -> None:
+        self._noun = noun
+        self._by_fold: dict[str, list[str]] = {}
+        for name in names:
+            self._by_fold.setdefault(fold(name), []).append(name)
+
+    def matches(self, name: str) -> list[str]:
+        alike = self._by_fold.get(fold(name), [])
+        return [tidy(name)] if tidy(name) in alike else alike
+
+    def find(self, name: str) -> str:
+        found = self.matches(name)
+        if len(found) == 1:
+            return found[0]
+        near = found or [
+            self._by_fold[key][0] for key in difflib.get_close_matches(fold(name), self._by_fold)
+        ]
+        every = [name for names in self._by_fold.values() for name in names]
+        hint = (
+            f"Did you mean {' or '.join(map(repr, near))}?" if near else f"There are {some(every)}."
+        )
+        raise ValueError(f"There is no {self._noun} {name!r}. {hint}")
+
+    def find_all(self, given: Sequence[str] | None) -> list[str]:
+        """The values of a repeatable option, each of which may list names between commas."""
+        lists = ([value] if self.matches(value) else value.split(",") for value in given or ())
+        return [self.find(name) for names in lists for name in names]
+
+
+def some(values: Sequence[object], most: int = 12) -> str:
+    shown = ", ".join(str(value) for value in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"

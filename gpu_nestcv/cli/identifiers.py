@@ -1,0 +1,80 @@
+"""Tell columns that say which row or whose row it is from columns that describe the row."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from gpu_nestcv.cli.cells import fold
+
+DATES = "dates"
+REPEATED = "a repeated identifier"
+_UNIQUE = "a unique identifier"
+_COUNTER = "a row counter or identifier"
+
+_OWNER = (
+    "(subject|subj|patient|customer|client|user|participant|respondent|person|individual|student"
+    "|member|employee|account|donor|speaker|animal|患者|病人|客户|用户|受试者)"
+)
+_ID_NAME = re.compile(
+    rf"(.* )?(id|uid|uuid|guid|identifier)|id( .*)?|pid|mrn|.*(编号|[^\x00-\x7f]id)"
+    rf"|{_OWNER} ?(id|no|nr|num|number|code|key|name|号)?"
+)
+_INDEX_NAME = re.compile(r"unnamed \d+|index( level \d+)?|row( ?(no|number|names?))?|no|nr|序号|")
+_DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp)|date( .*)?|.*日期")
+_CODE = re.compile(r"[^\W\d]*[-_ #]?\d[\w-]*|[0-9a-f-]{8,}|\S+@\S+")
+
+
+def numbers_are(name: str, numbers: np.ndarray) -> str | None:
+    """What a numeric column holds, if not measurements."""
+    values = numbers[~np.isnan(numbers)]
+    if not len(values):
+        return "empty"
+    words, low, high = _words(name), values.min(), values.max()
+    if _DATE_NAME.fullmatch(words) and low >= 10_000:  # serial days, seconds or 20240131
+        return DATES
+    is_named = _ID_NAME.fullmatch(words) or _INDEX_NAME.fullmatch(words)
+    # Measured whole numbers this close together would coincide somewhere.
+    steps = len(values) - 1
+    is_dense = steps <= high - low <= max(steps, steps**2 / 20)
+    if not (is_named or is_dense) or (values % 1).any():
+        return None
+    distinct = len(pd.unique(values))
+    if distinct == len(values):
+        return _COUNTER if is_named or distinct >= 10 else None
+    if _ID_NAME.fullmatch(words):
+        return REPEATED if distinct > 1 else None
+    # The index of tables that were stacked restarts, and still tells them apart.
+    return _COUNTER if words.startswith(("unnamed", "index level")) else None
+
+
+def labels_are(name: str, labels: pd.Series) -> str | None:
+    """What a text column holds, if not categories."""
+    counts = labels.value_counts()
+    levels, rows = counts.index[:1000], int(counts.sum())
+    if not rows:
+        return "empty"
+    if is_id_name(name) and len(counts) > 1:
+        return _UNIQUE if len(counts) == rows else REPEATED
+    is_varied = len(counts) > 50 or 2 * len(counts) > len(labels)
+    if (
+        is_varied
+        and np.mean([len(level.split()) >= 5 or len(level) > 40 for level in levels]) > 0.5
+    ):
+        return "free text"
+    if len(counts) >= 0.9 * rows and is_varied:
+        return _UNIQUE
+    are_codes = len(counts) >= 15 and all(_CODE.fullmatch(level) for level in levels)
+    are_names = len(counts) > 60 and rows < 20 * len(counts)
+    return REPEATED if are_codes or are_names else None
+
+
+def is_id_name(name: str) -> bool:
+    return _ID_NAME.fullmatch(_words(name)) is not None
+
+
+def _words(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+", fold(spaced)))

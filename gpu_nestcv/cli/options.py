@@ -1,0 +1,167 @@
+"""The options that several commands share. Nothing heavy is imported here."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class Model(StrEnum):
+    svm = "svm"
+    forest = "forest"
+    linear = "linear"
+    neighbors = "neighbors"
+    tree = "tree"
+    boosting = "boosting"
+    lightgbm = "lightgbm"
+    xgboost = "xgboost"
+
+
+class Search(StrEnum):
+    grid = "grid"
+    random = "random"
+    tpe = "tpe"
+
+
+class Task(StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+class Device(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+class Engine(StrEnum):
+    auto = "auto"
+    cuml = "cuml"
+    sklearn = "sklearn"
+
+
+class DecimalMark(StrEnum):
+    point = "point"
+    comma = "comma"
+
+
+class DateOrder(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+    ymd = "ymd"
+
+
+def _option(panel: str, text: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, **more)
+
+
+_COLUMNS, _MODELS, _FOLDS, _READING, _RUNNING = "Columns", "Models", "Folds", "Reading", "Running"
+
+TableFile = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of a run.")]
+DeviceOption = Annotated[Device, _option(_RUNNING, "auto uses a GPU where the job gains from it.")]
+OutFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A new .csv, .tsv or .parquet file, not standard output."),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What a file may leave ambiguous."""
+
+    sheet: Annotated[str | None, _option(_READING, "The workbook's sheet.", "NAME")] = None
+    encoding: Annotated[str | None, _option(_READING, "Such as cp1252 or gbk.", "NAME")] = None
+    decimal: Annotated[
+        DecimalMark | None, _option(_READING, "The decimal mark, where 1,234 could be either.")
+    ] = None
+    missing: Annotated[
+        list[str] | None, _option(_READING, "Marks a missing value. Repeatable.", "TEXT")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question(Reading):
+    """All that decides the answer."""
+
+    file: TableFile
+    target: Annotated[str, _option(_COLUMNS, "The column to predict.", "COL")]
+    task: Annotated[Task | None, _option(_COLUMNS, "By default, read from the target.")] = None
+    positive: Annotated[str | None, _option(_COLUMNS, "The positive class.", "LABEL")] = None
+    groups: Annotated[
+        str | None, _option(_COLUMNS, "Rows that share its value stay on one side.", "COL")
+    ] = None
+    time: Annotated[
+        str | None, _option(_COLUMNS, "Train on earlier rows, test on later ones.", "COL")
+    ] = None
+    independent_rows: Annotated[
+        bool,
+        _option(_COLUMNS, "Shuffle despite dates or identifiers.", None, "--independent-rows"),
+    ] = False
+    weights: Annotated[str | None, _option(_COLUMNS, "A weight for each row.", "COL")] = None
+    drop: Annotated[list[str] | None, _option(_COLUMNS, "Leave out. Repeatable.", "COL")] = None
+    keep: Annotated[
+        list[str] | None, _option(_COLUMNS, "Use, though it looks like an id. Repeatable.", "COL")
+    ] = None
+    categorical: Annotated[
+        list[str] | None, _option(_COLUMNS, "Read as categories, as written. Repeatable.", "COL")
+    ] = None
+    date_order: Annotated[
+        DateOrder | None, _option(_READING, "Day, month and year, where 01/02/03 could be any.")
+    ] = None
+    model: Annotated[
+        list[Model] | None,
+        _option(_MODELS, f"{', '.join(Model)}. Repeatable. By default, a quick set.", "NAME"),
+    ] = None
+    grid: Annotated[
+        list[str] | None,
+        _option(_MODELS, "Values to try, as C=1,10 or svm.C=1,10. Repeatable.", "NAME=V1,V2"),
+    ] = None
+    search: Annotated[Search, _option(_MODELS, "How candidates are chosen.")] = Search.grid
+    trials: Annotated[
+        int | None, _option(_MODELS, "Candidates a model, for random and tpe (20).", "N", min=1)
+    ] = None
+    metric: Annotated[
+        list[str] | None,
+        _option(_MODELS, "Repeatable; the first is tuned on. By default accuracy or r2.", "NAME"),
+    ] = None
+    select_features: Annotated[
+        str | None, _option(_MODELS, "Keep the K best features, chosen inside the folds.", "K1,K2")
+    ] = None
+    outer: Annotated[int, _option(_FOLDS, "Outer folds, which score.", "N", min=2)] = 5
+    inner: Annotated[int, _option(_FOLDS, "Inner folds, which tune.", "N", min=2)] = 5
+    repeats: Annotated[int, _option(_FOLDS, "Repeats of the outer folds.", "N", min=1)] = 1
+    seed: Annotated[int, _option(_FOLDS, "Seeds folds and models.", "N", min=0, max=2**31)] = 0
+    engine: Annotated[Engine, _option(_RUNNING, "auto is the fastest faithful way.")] = Engine.auto
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoldOptions(Question):
+    out: OutFile = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Question):
+    device: DeviceOption = Device.auto
+    gpus: Annotated[
+        str | None, _option(_RUNNING, "The GPUs to use. By default, all that are visible.", "0,1")
+    ] = None
+    scheduler: Annotated[
+        str | None, _option(_RUNNING, "Run on the workers of a Dask scheduler.", "ADDRESS")
+    ] = None
+    jobs: Annotated[int | None, _option(_RUNNING, "Threads. By default, all.", "N", min=1)] = None
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Save result, report and model; the same run resumes."),
+    ] = None
+    no_model: Annotated[bool, typer.Option("--no-model", help="Fit no final model.")] = False
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(Reading):
+    folder: RunFolder
+    file: TableFile
+    out: OutFile = None

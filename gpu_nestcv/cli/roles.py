@@ -1,0 +1,190 @@
+"""Give each column of a table its role, and refuse to shuffle rows that look related."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpu_nestcv.cli import cells, dates, identifiers
+from gpu_nestcv.cli.cells import Spelling
+from gpu_nestcv.cli.options import Question, Task
+from gpu_nestcv.cli.table import Table, read_table
+from gpu_nestcv.cli.target import find_class, read_target
+
+_RELATED = (identifiers.DATES, identifiers.REPEATED)
+
+
+@dataclass(frozen=True)
+class Data:
+    """The rows that have a target, indexed by their row numbers in the file."""
+
+    X: pd.DataFrame  # floats for numbers, objects for categories
+    y: pd.Series
+    task: Task
+    positive: Any
+    groups: pd.Series | None
+    time: pd.Series | None
+    weights: pd.Series | None
+    left_out: dict[str, str]  # each other column, and why
+    remarks: list[str]
+
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name, dtype in self.X.dtypes.items() if dtype.kind == "f"]
+
+    @property
+    def categories(self) -> list[str]:
+        return [name for name, dtype in self.X.dtypes.items() if dtype.kind != "f"]
+
+    def per_row(self) -> dict[str, Any]:
+        """Arguments of `nested_cv`."""
+        return {"groups": self.groups, "time": self.time, "sample_weight": self.weights}
+
+
+def read_data(question: Question) -> Data:
+    as_text = [question.target, question.groups or "", *(question.categorical or ())]
+    as_text += [name for names in question.categorical or () for name in names.split(",")]
+    table = read_table(question.file, question, [question.target], as_text)
+    named = _named_columns(table, question)
+    as_written = table.names.find_all(question.categorical)
+    column = table.frame[named["target"]]
+    y, task = read_target(
+        column, table.spelling, question.task, as_written=column.name in as_written
+    )
+    frame, remarks = table.frame, list(table.remarks)
+    if len(y) < len(frame):
+        lost = frame.index.difference(y.index)
+        remarks.append(f"rows with no target are left out ({len(lost):,}; first row {lost[0]})")
+        frame = frame.loc[y.index]
+    per_row = {
+        role: _read_per_row(role, frame[named[role]], table.spelling, question)
+        for role in named.keys() - {"target"}
+    }
+    features, left_out = _features(frame.drop(columns=list(named.values())), table, question)
+    return Data(
+        X=pd.DataFrame(features, copy=False),
+        y=y,
+        task=task,
+        positive=None if question.positive is None else find_class(question.positive, y),
+        groups=per_row.get("groups"),
+        time=per_row.get("time"),
+        weights=per_row.get("weights"),
+        left_out=left_out,
+        remarks=remarks,
+    )
+
+
+def _named_columns(table: Table, question: Question) -> dict[str, str]:
+    if question.independent_rows and (question.groups or question.time):
+        raise ValueError("--independent-rows contradicts --groups and --time. Give one of them.")
+    named: dict[str, str] = {}
+    for role in ("target", "groups", "time", "weights"):
+        if (given := getattr(question, role)) is not None:
+            name = table.names.find(given)
+            for other in (other for other in named if named[other] == name):
+                raise ValueError(f"Column {name!r} cannot be both --{other} and --{role}.")
+            named[role] = name
+    return named
+
+
+def _read_per_row(
+    role: str, column: pd.Series, spelling: Spelling, question: Question
+) -> pd.Series:
+    if role == "time":
+        values = dates.read_times(column, spelling, question.date_order)
+    elif role == "weights":
+        values = cells.read_numbers(column, spelling)
+        if (values < 0).any():
+            raise ValueError(f"{cells.fault(values, values < 0)}. A weight cannot be negative.")
+    else:
+        values = cells.read_categories(column, spelling)
+    if values.isna().any():
+        raise ValueError(f"{cells.fault(column, values.isna())}. --{role} needs one in every row.")
+    if role != "groups":
+        return values
+    # Spellings that might be one group are one: to join two groups is safe, to cut one is not.
+    keys = values.map({value: cells.loosely(value) for value in values.unique()})
+    return keys.astype(np.int64) if keys.str.fullmatch(r"-?\d{1,18}").all() else keys.astype(object)
+
+
+def _features(
+    frame: pd.DataFrame, table: Table, question: Question
+) -> tuple[dict[str, pd.Series], dict[str, str]]:
+    dropped, kept, as_written = (
+        set(table.names.find_all(names))
+        for names in (question.drop, question.keep, question.categorical)
+    )
+    may_shuffle = question.independent_rows or question.groups or question.time
+    features, left_out, related = {}, {}, {}
+    for name, column in frame.items():
+        is_strict = name not in dropped and name not in as_written
+        values, holds = _read_feature(column, table.spelling, is_strict)
+        # Dropping the column would not help: the rows of one subject stay alike.
+        if holds in _RELATED and not may_shuffle:
+            related[name] = holds
+        if name in dropped:
+            left_out[name] = "--drop"
+        elif name in as_written:
+            features[name] = cells.read_labels(column, table.spelling, as_written=True)
+        elif holds is None or (name in kept and values is not None):
+            features[name] = values
+        else:
+            left_out[name] = holds
+    if related:
+        raise ValueError(_related_rows(related))
+    if not features:
+        reasons = "".join(f" {name!r}: {why}." for name, why in list(left_out.items())[:5])
+        cure = " --keep COL uses a column all the same." if left_out else ""
+        raise ValueError(f"No column is left to predict from.{reasons}{cure}")
+    return features, left_out
+
+
+def _read_feature(column: pd.Series, spelling: Spelling, is_strict: bool) -> tuple[Any, str | None]:
+    """Its values, if it can be a feature, and what it holds, if it should not be one."""
+    name = str(column.name)
+    if column.dtype.kind == "M":
+        return None, identifiers.DATES
+    if cells.is_text(column):
+        filled = cells.filled_cells(column, spelling)
+        if filled.empty:
+            return None, "empty"
+        if dates.holds_dates(filled):
+            return None, identifiers.DATES
+        is_label = cells.holds_codes(filled) or not cells.holds_numbers(filled)
+        # An identifier such as 17b among plain numbers is no misspelt number.
+        if is_label or (identifiers.is_id_name(name) and not filled.map(cells.is_number).all()):
+            labels = cells.read_categories(column, spelling)
+            return labels, identifiers.labels_are(name, labels)
+    option = shlex.quote(name)
+    try:
+        numbers = cells.read_numbers(
+            column, spelling, f", --categorical {option} or --drop {option}"
+        )
+    except ValueError:
+        if is_strict:
+            raise
+        return None, None
+    holds = identifiers.numbers_are(name, numbers.to_numpy())
+    return (None if holds == "empty" else numbers), holds
+
+
+def _related_rows(related: dict[str, str]) -> str:
+    first_of = {holds: name for name, holds in reversed(related.items())}
+    findings = " and ".join(
+        f"{name!r} {'holds' if holds == identifiers.DATES else 'looks like'} {holds}"
+        for holds, name in first_of.items()
+    )
+    cures = [
+        f"--time {shlex.quote(name)} to test on later rows"
+        if holds == identifiers.DATES
+        else f"--groups {shlex.quote(name)} to keep each one's rows together"
+        for holds, name in first_of.items()
+    ]
+    return (
+        f"Column {findings}, and shuffling related rows would flatter the score. "
+        f"Add {', or '.join(cures)}, or --independent-rows if the rows are unrelated."
+    )

@@ -1,0 +1,106 @@
+"""The final model on disk, and its predictions for a new table."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+import sklearn
+
+from gpu_nestcv import Result
+from gpu_nestcv.cli import cells, console, folder
+from gpu_nestcv.cli.cells import Spelling
+from gpu_nestcv.cli.coded_labels import CodedLabels
+from gpu_nestcv.cli.header import some
+from gpu_nestcv.cli.options import PredictOptions, Question, Task
+from gpu_nestcv.cli.roles import Data
+from gpu_nestcv.cli.searches import imputer
+from gpu_nestcv.cli.table import Table, read_table
+from gpu_nestcv.cli.writing import beside, check_new_file, replacing, write_table
+
+_FORMAT = "gpu-nestcv model"
+
+
+def save_model(out: Path, result: Result, question: Question, data: Data) -> None:
+    """A pipeline with nothing of this package in it, and what it expects of a table."""
+    pipeline = result.fit_model(data.X, data.y)
+    if not {"encode", "impute"} & pipeline.named_steps.keys():  # new rows may still have gaps
+        pipeline.steps.insert(0, ("impute", imputer().set_output(transform="pandas").fit(data.X)))
+    model = pipeline[-1]
+    if isinstance(model, CodedLabels):
+        pipeline.steps[-1] = ("model", model.estimator_)
+    with replacing(out / folder.MODEL) as draft:
+        joblib.dump(pipeline, draft, compress=1)
+    levels = {name: sorted(data.X[name].dropna().unique()) for name in data.categories}
+    content = {
+        "scikit_learn": sklearn.__version__,
+        "target": data.y.name,
+        "classes": None if data.task == Task.regression else model.classes_.tolist(),
+        "predicts_positions": isinstance(model, CodedLabels),
+        "missing": question.missing or [],
+        "columns": [{"name": name, "categories": levels.get(name)} for name in data.X.columns],
+    }
+    folder.write_json(out / folder.COLUMNS, _FORMAT, content)
+
+
+def predict(options: PredictOptions) -> None:
+    check_new_file(options.out)
+    about = folder.read_json(options.folder / folder.COLUMNS, _FORMAT)
+    if about is None:
+        raise ValueError(f"{options.folder} holds no model. Use run with --out, and no --no-model.")
+    names = [column["name"] for column in about["columns"]]
+    table = read_table(options.file, options, names, None)
+    for remark in table.remarks:
+        console.tell(f"{options.file}: {remark}")
+    X = _features(table, about)
+    added = _predictions(joblib.load(options.folder / folder.MODEL), X, about)
+    write_table(beside(table.frame, added), options.out)
+
+
+def _features(table: Table, about: dict[str, Any]) -> pd.DataFrame:
+    """Each column is read as it was in training, whatever it looks like here."""
+    absent = [c["name"] for c in about["columns"] if not table.names.matches(c["name"])]
+    if len(absent) > 1:
+        raise ValueError(f"The model needs columns that the table lacks: {some(absent)}.")
+    missing = table.spelling.missing | set(map(cells.fold, about["missing"]))
+    spelling = Spelling(missing, table.spelling.decimal)
+    features = {}
+    for trained in about["columns"]:
+        column, levels = table.frame[table.names.find(trained["name"])], trained["categories"]
+        features[trained["name"]] = (
+            cells.read_numbers(column, spelling)
+            if levels is None
+            else _as_trained(column, levels, spelling)
+        )
+    return pd.DataFrame(features, copy=False)
+
+
+def _as_trained(column: pd.Series, levels: list[str], spelling: Spelling) -> pd.Series:
+    labels = cells.read_labels(column, spelling, as_written=True)
+    known, loose = set(levels), {cells.loosely(level): level for level in levels}
+    meant: dict[str, Any] = {}
+    for label in labels.dropna().unique():
+        if label in known:
+            meant[label] = label
+        elif cells.fold(label) in cells.NEVER_A_LABEL | cells.MAYBE_A_LABEL:
+            meant[label] = np.nan
+        else:
+            meant[label] = loose.get(cells.loosely(label), label)
+    labels = labels.map(meant).astype(object)
+    if (is_new := labels.notna() & ~labels.isin(known)).any():
+        console.tell(f"Warning: {cells.fault(column, is_new)}, which training never saw.")
+    return labels
+
+
+def _predictions(pipeline: Any, X: pd.DataFrame, about: dict[str, Any]) -> pd.DataFrame:
+    predicted, classes = pipeline.predict(X), about["classes"]
+    added = {
+        "prediction": np.array(classes)[predicted] if about["predicts_positions"] else predicted
+    }
+    if hasattr(pipeline, "predict_proba"):
+        chances = zip(classes, pipeline.predict_proba(X).T, strict=True)
+        added |= {f"proba_{label}": column for label, column in chances}
+    return pd.DataFrame(added, index=X.index)

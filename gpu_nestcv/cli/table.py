@@ -1,0 +1,203 @@
+"""Read a file into a table whose cells are not yet interpreted."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gpu_nestcv.cli import delimited
+from gpu_nestcv.cli.cells import TEXT, Spelling, cell_text, fold, is_number, is_text, proven_mark
+from gpu_nestcv.cli.header import (
+    HEAD_ROWS,
+    UNNAMED,
+    Names,
+    column_names,
+    header_position,
+    names_any,
+    some,
+)
+from gpu_nestcv.cli.options import Reading
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+_TOTAL = re.compile(
+    r"((grand |sub)?totals?|sum|mean|average|summe|gesamt|合计|总计|合計|平均|итого) ?:?"
+)
+_MARKS = {"point": ".", "comma": ","}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns hold numbers, times or text, and are indexed by the file's row numbers."""
+
+    frame: pd.DataFrame
+    spelling: Spelling
+    remarks: list[str]  # how the file was read, where that is worth saying
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.frame.columns)
+
+
+def read_table(
+    path: Path, reading: Reading, wanted: Collection[str], as_text: Collection[str] | None
+) -> Table:
+    """`wanted` names help to find the header. A CSV file's `as_text` columns (None for all of
+    them) keep their spelling, even where they hold numbers."""
+    if not path.is_file():
+        raise ValueError(f"{path} is a folder." if path.is_dir() else f"There is no file {path}.")
+    remarks: list[str] = []
+    decimal: str | None = "."
+    try:
+        if path.suffix.lower() in _PARQUET:
+            frame = _read_parquet(path)
+        elif path.suffix.lower() in _WORKBOOKS:
+            frame = _read_workbook(path, reading.sheet, wanted, remarks)
+        else:
+            frame, decimal = _read_delimited(path, reading.encoding, wanted, as_text, remarks)
+    except (UnicodeError, pa.ArrowInvalid) as error:
+        is_encoding = isinstance(error, UnicodeError) or "UTF8" in str(error)
+        cure = "If it is a CSV file, name its encoding, as in --encoding cp1252."
+        raise ValueError(f"{path} cannot be read. {cure if is_encoding else error}") from error
+    if path.suffix.lower() in _PARQUET + _WORKBOOKS:
+        text = (column for _, column in frame.head(HEAD_ROWS).items() if is_text(column))
+        decimal = proven_mark(cell for column in text for cell in column)
+    frame = _without_blanks(frame)
+    if path.suffix.lower() not in _PARQUET:
+        frame = _without_footer(frame, remarks)
+    if frame.empty:
+        raise ValueError(f"{path} has no rows of data.")
+    missing = frozenset(map(fold, reading.missing or ()))
+    return Table(frame, Spelling(missing, _MARKS.get(reading.decimal or "", decimal)), remarks)
+
+
+def _read_delimited(
+    path: Path,
+    encoding: str | None,
+    wanted: Collection[str],
+    as_text: Collection[str] | None,
+    remarks: list[str],
+) -> tuple[pd.DataFrame, str | None]:
+    layout = delimited.find_layout(path, wanted, encoding)
+    if not codecs.lookup(layout.encoding).name.startswith("utf"):
+        remarks.append(f"read as {layout.encoding}")
+    cells, rows = delimited.read_rows(layout, as_text)
+    has_commas = any("," in cell for row in layout.head for cell in row if is_number(cell))
+    is_standard = layout.separator in ",\t" and not has_commas
+    return _frame(cells, rows), layout.decimal or ("." if is_standard else None)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    cells = parquet.ParquetFile(path).read()
+    cells = pa.table(list(map(_simplified, cells.columns)), column_names(cells.column_names))
+    return _frame(cells, 1 + np.arange(len(cells)))
+
+
+def _simplified(column: pa.ChunkedArray) -> Any:
+    """A typed column as numbers, times or text."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_timestamp(kind):
+        return column
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return column.cast(pa.float64())
+    if pa.types.is_duration(kind):
+        return pa.array(column.to_pandas().dt.total_seconds())
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return column.cast(pa.string()).fill_null("")
+    return pa.array(map(cell_text, column.to_pylist()), pa.string())
+
+
+def _frame(cells: pa.Table, rows: np.ndarray) -> pd.DataFrame:
+    # Each column is freed as it is converted, so a large table is never held twice.
+    frame = cells.to_pandas(
+        types_mapper={pa.string(): TEXT}.get, split_blocks=True, self_destruct=True
+    )
+    frame.index = pd.Index(rows)
+    return frame
+
+
+def _read_workbook(
+    path: Path, sheet: str | None, wanted: Collection[str], remarks: list[str]
+) -> pd.DataFrame:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            names = [Names(book.sheet_names, "sheet").find(sheet)] if sheet else book.sheet_names
+            sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+    except CalamineError as error:
+        raise ValueError(f"{path} cannot be read as a workbook. {error}") from error
+    heads = {
+        name: [list(map(cell_text, row)) for row in rows[:HEAD_ROWS]]
+        for name, rows in sheets.items()
+        if rows
+    }
+    if not heads:
+        raise ValueError(f"{path} is empty.")
+    tops = {name: header_position(head, wanted) for name, head in heads.items()}
+    likely = [name for name in heads if names_any(heads[name][tops[name]], wanted)] or list(heads)
+    if len(likely) > 1:
+        raise ValueError(f"{path} has several sheets: {some(likely)}. Add --sheet NAME.")
+    name, top = likely[0], tops[likely[0]]
+    if len(heads) > 1:
+        remarks.append(f"sheet {name}")
+    body = sheets[name][top + 1 :]
+    columns = zip(column_names(heads[name][top]), zip(*body, strict=True), strict=False)
+    frame = pd.DataFrame({title: _workbook_column(cells) for title, cells in columns})
+    return frame.set_axis(top + 2 + np.arange(len(body)))
+
+
+def _workbook_column(cells: Sequence[Any]) -> pd.Series:
+    if all(type(cell) in (int, float) or cell == "" for cell in cells):
+        return pd.Series([np.nan if cell == "" else cell for cell in cells], dtype=np.float64)
+    return pd.Series(map(cell_text, cells), dtype=TEXT)
+
+
+def _is_blank(column: pd.Series) -> np.ndarray:
+    return (column.str.strip() == "" if is_text(column) else column.isna()).to_numpy(bool)
+
+
+def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
+    unused = [n for n in frame.columns if n.startswith(UNNAMED) and _is_blank(frame[n]).all()]
+    is_blank = np.ones(len(frame), bool)
+    for _, column in frame.items():
+        is_blank &= _is_blank(column)
+        if not is_blank.any():
+            break
+    frame = frame.drop(columns=unused) if unused else frame
+    return frame[~is_blank] if is_blank.any() else frame
+
+
+def _without_footer(frame: pd.DataFrame, remarks: list[str]) -> pd.DataFrame:
+    end = len(frame)
+    while end > 1 and _is_footer(frame.iloc[:end]):
+        end -= 1
+    if end < len(frame):
+        remarks.append(f"totals or notes from row {frame.index[end]} on are left out")
+    return frame.iloc[:end]
+
+
+def _is_footer(frame: pd.DataFrame) -> bool:
+    """Whether the last row is a lone note or a total, under words that its column lacks."""
+    cells = {name: cell_text(cell).strip() for name, cell in frame.iloc[-1].items()}
+    filled = [(name, cell) for name, cell in cells.items() if cell]
+    if not filled:
+        return True
+    name, cell = filled[0]
+    is_note = len(filled) == 1 and len(cells) > 2 and not is_number(cell)
+    if not is_text(frame[name]) or not (is_note or _TOTAL.fullmatch(fold(cell))):
+        return False
+    return bool((frame[name].str.strip() == cell).sum() == 1)
