@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gpu_nestcv.nested import plan as plan
     from gpu_nestcv.permutation import permutation_test as permutation_test
     from gpu_nestcv.protocol.binned import BinnedStratifiedKFold as BinnedStratifiedKFold
+    from gpu_nestcv.protocol.holdout import LatestPeriod as LatestPeriod
     from gpu_nestcv.protocol.selection import one_standard_error as one_standard_error
     from gpu_nestcv.results.result import Result as Result
 
@@ -22,6 +23,7 @@ _HOMES = {
     "BinnedStratifiedKFold": "gpu_nestcv.protocol.binned",
     "EarlyStopping": "gpu_nestcv.estimators.early_stopping",
     "FoldEnsemble": "gpu_nestcv.estimators.fold_ensemble",
+    "LatestPeriod": "gpu_nestcv.protocol.holdout",
     "Plan": "gpu_nestcv.engine.plan",
     "Result": "gpu_nestcv.results.result",
     "gpu_cluster": "gpu_nestcv.engine.cluster",

@@ -37,9 +37,10 @@ class Cost:
 class Rows:
     """Some rows of a table, or all of them. They are copied out only when `values` is read."""
 
-    def __init__(self, table: Any, index: Array | None = None) -> None:
+    def __init__(self, table: Any, index: Array | None = None, was_integer: bool = False) -> None:
         self.table = table
         self.index = index
+        self.was_integer = was_integer  # the user's estimator would get integers or booleans
         self._values = table if index is None else None
 
     @property
@@ -114,6 +115,8 @@ class Resources:
         self.max_bytes = max_bytes
         self.threads = threads  # how many share `max_bytes`
         self.stop = np.zeros(1, np.int8)  # an array, so that Numba loops can watch it
+        # An ordered map over independent pieces. An executor may lend it the idle threads.
+        self.map: Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]] = _in_turn
         self._shared: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
@@ -127,6 +130,10 @@ class Resources:
             if key not in self._shared:
                 self._shared[key] = compute()
         return self._shared[key]
+
+
+def _in_turn(function: Callable[[Any], T], pieces: Sequence[Any]) -> list[T]:
+    return [function(piece) for piece in pieces]
 
 
 class Sweep:
@@ -179,7 +186,7 @@ def unsupported(model: Any, classes: Collection[type], handled: Collection[str])
     """The allow-list rule: an exact class, with every parameter handled or at its default."""
     if type(model) not in classes:
         return f"{type(model).__name__} is a subclass, which may fit differently"
-    for name, default in _defaults(type(model)).items():
+    for name, default in _defaults(model.__class__).items():
         value = getattr(model, name)
         if name not in handled and not (type(value) is type(default) and value == default):
             return f"{name}={value!r} is not supported"
