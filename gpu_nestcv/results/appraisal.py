@@ -38,14 +38,7 @@ class Appraiser:
         """`refits` are the answers of the result's winners on their outer splits."""
         limits, note = interval_of(result, self._nest, refits)
         selections = [refit.selected.get((0, 0)) for refit in refits]
-        design = self._design
-        if self._nest.compares_families and not families:
-            own = result.folds["family"].iloc[0]
-            design = replace(
-                design,
-                models={own: design.models[own]},
-                searches={name: kind for name, kind in design.searches.items() if name == own},
-            )
+        design = self._design if families else self._design.of_family(result.folds["family"][0])
         result = replace(
             result,
             interval=limits,

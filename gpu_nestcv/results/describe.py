@@ -9,6 +9,7 @@ from typing import Any
 from gpu_nestcv.fitting import with_parts
 from gpu_nestcv.protocol.candidates import flat_steps
 from gpu_nestcv.protocol.nest import Nest
+from gpu_nestcv.protocol.selection import OneStandardError
 from gpu_nestcv.results.design import Design
 from gpu_nestcv.results.intervals import bounds_of
 from gpu_nestcv.results.text import describe_value
@@ -36,14 +37,14 @@ _PUBLIC_NAMES = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
 def design_of(nest: Nest) -> Design:
     data = nest.data
     classes = None if data.classes is None else data.classes.tolist()
-    inner = getattr(nest, "inner_cv", None)
     return Design(
         classes=classes,
         positive=_positive(nest, classes) if classes and len(classes) == 2 else None,
-        outer=describe_splits(getattr(nest, "outer_cv", None), len(nest.outer)),
-        inner=describe_splits(inner, len(nest.inner[0])) if nest.inner else None,
+        outer=describe_splits(nest.outer_cv, len(nest.outer)),
+        inner=describe_splits(nest.inner_cv, len(nest.inner[0])) if nest.inner else None,
         models={family.name: _steps(family.candidates[0].template) for family in nest.families},
-        searches={f.name: getattr(f, "kind", "grid") for f in nest.families if f.is_search},
+        searches={f.name: f.kind for f in nest.families if f.is_search},
+        rules={f.name: _rule(f.choose) for f in nest.families if f.choose is not None},
         n_groups=None if data.groups is None else len(set(data.groups.tolist())),
         is_weighted=data.weights is not None,
         is_time_ordered=nest.is_time_ordered,
@@ -71,8 +72,14 @@ def describe_splits(splitter: Any, n_splits: int) -> str:
 
 def _positive(nest: Nest, classes: list[Any]) -> Any:
     named = [metric.options.get("pos_label") for metric in nest.metrics]
-    label = next((x for x in (*named, getattr(nest, "pos_label", None)) if x in classes), None)
+    label = next((x for x in (*named, nest.pos_label) if x in classes), None)
     return classes[nest.metrics[0].positive if label is None else classes.index(label)]
+
+
+def _rule(choose: Any) -> str:
+    if isinstance(choose, OneStandardError):
+        return "the simplest candidate within one standard error of the best"
+    return f"chosen by the rule {describe_value(choose)}"
 
 
 def _steps(estimator: Any) -> str:
@@ -83,10 +90,11 @@ def _steps(estimator: Any) -> str:
 
 
 def _versions(nest: Nest) -> dict[str, str]:
-    steps = {id(s): s for family in nest.families for c in family.candidates[:1] for s in c.steps}
+    candidates = [candidate for family in nest.families for candidate in family.candidates]
+    steps = {type(step): step for candidate in candidates for step in candidate.steps}
     kinds = [type(part) for step in steps.values() for part in with_parts(step)]
     libraries = [*_ALWAYS_USED, *(kind.__module__.partition(".")[0] for kind in kinds)]
-    if any(getattr(family, "kind", "") == "optuna" for family in nest.families):
+    if any(family.kind == "optuna" for family in nest.families):
         libraries.append("optuna")
     found = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
     versions = {_PUBLIC_NAMES.get(name, name): str(v) for name, v in found.items() if v}

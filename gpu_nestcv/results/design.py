@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -14,12 +14,21 @@ class Design:
     inner: str | None = None
     models: dict[str, str] = field(default_factory=dict)  # by family: its steps, in words
     searches: dict[str, str] = field(default_factory=dict)  # by family: "grid", "random", ...
+    rules: dict[str, str] = field(default_factory=dict)  # by family, if the best need not win
     n_groups: int | None = None
     is_weighted: bool = False
     is_time_ordered: bool = False
     is_share: bool = False  # the metric runs from 0 to 1
     seed: int = 0
     versions: dict[str, str] = field(default_factory=dict)
+
+    def of_family(self, name: str) -> Design:
+        def own(by_family: dict[str, str]) -> dict[str, str]:
+            return {name: by_family[name]} if name in by_family else {}
+
+        return replace(
+            self, models=own(self.models), searches=own(self.searches), rules=own(self.rules)
+        )
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from gpu_nestcv.backend import is_device_array
 from gpu_nestcv.fitting import fit_arguments, fit_step
 from gpu_nestcv.protocol.candidates import flat_steps, is_sampler
+from gpu_nestcv.protocol.own_loops import bind_final_fit, own_searches
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class FinalModel:
     estimator: Any  # unfitted, with the final parameters and the run's seeds
     y: np.ndarray  # tells whether `fit` is given the rows of the run
     per_row: dict[str, np.ndarray]  # the run's sample_weight, groups and time
+    time_is_row_order: bool = False  # no time was given, but the outer splits imply one
 
     def fit(self, X: Any, y: Any, given: dict[str, Any]) -> Any:
         X, y = _on_host(X), _on_host(y)
@@ -25,14 +27,20 @@ class FinalModel:
         *prefix, model = steps = flat_steps(estimator)
         per_row = {name: np.asarray(_on_host(v)) for name, v in given.items() if v is not None}
         missing = {name: values for name, values in self.per_row.items() if name not in per_row}
+        if self.time_is_row_order and "time" in missing:
+            per_row["time"] = np.arange(len(y))
+            del missing["time"]
         needed = [name for step in steps for name in fit_arguments(step, missing)]
+        if own_searches(estimator):
+            needed += [name for name in ("groups", "time") if name in missing]
         if needed and not np.array_equal(np.ravel(y), self.y):
             raise ValueError(
                 f"The nest was run with {needed[0]}, and these are other rows: pass {needed[0]} "
                 "to fit_model too."
             )
         per_row |= {name: missing[name] for name in needed}
-        if not per_row:
+        estimator = bind_final_fit(estimator, X, y, per_row)
+        if not any(fit_arguments(step, per_row) for step in steps):
             return estimator.fit(X, y)
         for step in prefix:
             X, y = fit_step(step, X, y, per_row)

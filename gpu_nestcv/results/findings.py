@@ -80,6 +80,11 @@ def _pooled(result: Result) -> Iterator[str]:
             f"{result.metric} cannot be scored split by split here, so it was computed on the "
             f"pooled predictions, where it has no interval{bias}: prefer K-fold."
         )
+    elif result.pooled_inner:
+        yield (
+            f"{result.tuned_metric} cannot be scored split by split in the inner loop, so the "
+            "search was tuned on pooled predictions: prefer K-fold there."
+        )
 
 
 def _no_better_than_baseline(result: Result) -> Iterator[str]:

@@ -49,10 +49,10 @@ def landscapes(result: Result) -> dict[str, Landscape]:
     family = trials["family"].iloc[0]
     if result.design.searches.get(family) == "halving":  # later rounds have more resources
         trials = trials[trials["round"] == trials["round"].min()]
-    # A grid has the very same dict on every split, so one key serves them all.
-    distinct = {id(params): params for params in trials["params"]}
-    keys = {identity: candidate_key("", params) for identity, params in distinct.items()}
-    columns, _ = pd.factorize(np.array([keys[id(p)] for p in trials["params"]], object))
+    if result.candidates is None:
+        columns, _ = pd.factorize(pd.Series([candidate_key("", p) for p in trials["params"]]))
+    else:
+        columns = np.tile(np.arange(len(result.candidates)), len(result.folds))
     candidates = dict(zip(columns.tolist(), trials["params"], strict=True))
 
     def laid_out(name: str) -> np.ndarray:

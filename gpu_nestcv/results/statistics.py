@@ -98,11 +98,3 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 def are_tied(values: np.ndarray) -> bool:
     return bool(np.ptp(values) <= _TIE)
-
-
-def __getattr__(name: str) -> object:  # until assembly.py calls the Appraiser
-    if name not in ("bounds_of", "trials_of"):
-        raise AttributeError(name)
-    from gpu_nestcv.results import intervals
-
-    return getattr(intervals, name)

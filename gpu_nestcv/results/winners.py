@@ -29,7 +29,8 @@ def findings_of(result: Result) -> Iterator[str]:
         if 2 * chosen[family] > len(result.folds) and len(landscape.candidates) > 1:
             where = f" of {family}" if result.families else ""
             yield from _on_edge(result, landscape, where)
-            yield from _tied(landscape, where)
+            if family not in result.design.rules:
+                yield from _tied(landscape, where)
             yield from _unstable(result, landscape, where)
 
 

@@ -1,0 +1,89 @@
+"""The look that all plots share, and the care that users' text needs in Matplotlib."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.text import Text
+
+from gpu_nestcv.results.text import clipped
+
+BLUE, ORANGE, GREY, INK = "#1f63b5", "#c8601a", "#7b8594", "#1c2430"
+SHADES = LinearSegmentedColormap.from_list("shades", ["#f5f8fd", "#8fb7e6", "#123f78"])
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+
+_CJK_FONTS = (
+    "Noto Sans CJK SC",
+    "Noto Sans CJK JP",
+    "Microsoft YaHei",
+    "PingFang SC",
+    "Arial Unicode MS",
+    "WenQuanYi Zen Hei",
+)
+
+
+class NothingToPlot(ValueError):
+    """The result has no data for this plot."""
+
+
+def axes(ax: Axes | None, height: float = 3.6) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=(6, height), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(color=GREY)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def literal(value: Any, length: int = 24) -> str:
+    """Text that Matplotlib shows as it is. Two dollar signs would start a formula."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in str(value))
+    return clipped(printable, length).replace("$", r"\$")
+
+
+def label_ticks(axis: Any, names: Sequence[Any], *, most: int = 30, length: int = 24) -> None:
+    """Name positions 0, 1, 2 and so on, leaving some out if there are too many."""
+    places = range(0, len(names), -(-len(names) // most))
+    labels = [literal(names[place], length) for place in places]
+    is_crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 42
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    axis.set_ticks(places, labels, fontsize=8 if len(labels) > 12 else None, **slant)
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Any, str]], **options: Any) -> None:
+    """By default above the axes, where it hides nothing."""
+    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "borderaxespad": 0.2}
+    box = ax.legend(
+        [handle for handle, _ in entries],
+        ["label"] * len(entries),  # a label with a leading underscore would be dropped
+        frameon=False,
+        fontsize=9,
+        columnspacing=1.2,
+        handlelength=1.5,
+        **(options or above),
+    )
+    for text, (_, label) in zip(box.get_texts(), entries, strict=True):
+        text.set_text(label)
+
+
+def ink_on(shade: float) -> str:
+    """A text colour that can be read on a shade from 0 to 1."""
+    return "white" if np.nan_to_num(shade) > 0.62 else INK
+
+
+def use_fonts_for_all_scripts(ax: Axes) -> None:
+    """Matplotlib's own font has no Chinese, so an installed font that has is put behind it."""
+    installed = set(font_manager.get_font_names())
+    spare = [name for name in _CJK_FONTS if name in installed][:1]
+    for text in ax.findobj(Text):
+        if not text.get_text().isascii():
+            text.set_fontfamily([*text.get_fontfamily(), *spare])
