@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from gpu_nestcv.backend import is_device_array
 from gpu_nestcv.engine.driver import Driver, open_driver
+from gpu_nestcv.engine.estimate import estimate_seconds
 from gpu_nestcv.engine.plan import Ledger, Plan
 from gpu_nestcv.engine.planner import Planner
 from gpu_nestcv.engine.settings import Preferences, Settings, settle
 from gpu_nestcv.protocol.choices import Choice, FamilyRun
 from gpu_nestcv.protocol.nest import Nest, Question, build_nest
-from gpu_nestcv.protocol.requests import Answer, Request
+from gpu_nestcv.protocol.pooling import pool_answer
 from gpu_nestcv.results.assembly import assemble
 from gpu_nestcv.results.result import Result
 
@@ -42,8 +45,8 @@ def nested_cv(
     """Score a tuned model honestly. It replaces `cross_val_score(search, X, y, cv=cv)`.
 
     Args:
-        search: A GridSearchCV or RandomizedSearchCV, which is read and never changed; a dict of
-            them by name, to choose among model families; or any other estimator.
+        search: A grid, randomized, halving or Optuna search, which is read and never changed; a
+            dict of them by name, to choose among model families; or any other estimator.
         X: NumPy, pandas, SciPy sparse or CuPy. Rows are matched by position.
         y: One label or value for each row.
         cv: The outer splits: an integer, a splitter, or a list of index pairs.
@@ -67,12 +70,13 @@ def nested_cv(
         search, X, y, cv, scoring, groups, sample_weight, pos_label, time, refit, random_state
     )
     preferences = Preferences(device, engine, n_jobs, max_memory, client, checkpoint, progress)
-    nest, planner, settings = _prepare(question, preferences)
-    seconds = sum(unit.cost.seconds for unit in planner.units(_foreseen(nest), settings))
+    nest, planner, settings = prepare(question, preferences)
+    seconds = sum(unit.cost.seconds for unit in planner.units(nest.foreseen, settings))
     with open_driver(nest.data, planner, settings, preferences, seconds) as driver:
-        runs, baseline = _run(nest, driver)
+        (runs,) = run_nests([nest], driver)
+        baseline = _baseline(nest, driver)
     driver.repeat_warnings()
-    return assemble(nest, runs, baseline, driver.ledger.plan(nest, settings))
+    return assemble(nest, runs, baseline, driver.ledger.plan(nest, settings, seconds))
 
 
 def plan(
@@ -95,57 +99,65 @@ def plan(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | str = "auto",
     random_state: int = 0,
+    estimate: bool = False,
 ) -> Plan:
-    """Check the arguments of `nested_cv`, and say what it would run where. Nothing is fitted."""
+    """Check the arguments of `nested_cv`, and say what it would run where.
+
+    Nothing is fitted, unless `estimate` asks for a small sample of the work to be timed.
+    """
     question = Question(
         search, X, y, cv, scoring, groups, sample_weight, pos_label, time, refit, random_state
     )
     preferences = Preferences(device, engine, n_jobs, max_memory, client, checkpoint, progress)
-    nest, planner, settings = _prepare(question, preferences)
-    requests, ledger = _foreseen(nest), Ledger()
-    ledger.foresee(requests, planner.units(requests, settings))
-    return ledger.plan(nest, settings)
+    nest, planner, settings = prepare(question, preferences)
+    units, ledger = planner.units(nest.foreseen, settings), Ledger()
+    ledger.foresee(nest.foreseen, units)
+    foreseen = ledger.plan(nest, settings, sum(unit.cost.seconds for unit in units))
+    if not estimate:
+        return foreseen
+    seconds, final_fit_seconds = estimate_seconds(nest, planner, settings, preferences)
+    return replace(foreseen, seconds=seconds, final_fit_seconds=final_fit_seconds)
 
 
-def _prepare(question: Question, preferences: Preferences) -> tuple[Nest, Planner, Settings]:
+def prepare(
+    question: Question, preferences: Preferences, times: int = 1
+) -> tuple[Nest, Planner, Settings]:
+    """`times` is how often the nest will be run, which bears on the choice of device."""
     nest = build_nest(question, preferences.backend_for_folds())
     planner = Planner(nest.data)
-    seconds = planner.sweepable_seconds(_foreseen(nest), preferences.engine)
+    seconds = times * planner.sweepable_seconds(nest.foreseen, preferences.engine)
     return nest, planner, settle(preferences, seconds, is_device_array(nest.data.X))
 
 
-def _run(nest: Nest, driver: Driver) -> tuple[list[FamilyRun], Answer]:
+def run_nests(nests: Sequence[Nest], driver: Driver) -> list[list[FamilyRun]]:
     """Tune inside each outer split and on all rows, then score each winner on its held-out rows."""
-    inner = [nest.tunings(family) for family in nest.families]
-    flat = [nest.flat_tuning(family) for family in nest.families]
-    driver.tune([*(tuning for tunings in inner for tuning in tunings), *filter(None, flat)])
+    jobs = [(nest, family) for nest in nests for family in nest.families]
+    inner = [nest.tunings(family) for nest, family in jobs]
+    flat = [nest.flat_tuning(family) for nest, family in jobs]
+    driver.tune([*chain.from_iterable(inner), *filter(None, flat)])
 
     choices = [
         [Choice.of(tuning) for tuning in tunings] or [Choice(family)] * len(nest.outer)
-        for family, tunings in zip(nest.families, inner, strict=True)
+        for (nest, family), tunings in zip(jobs, inner, strict=True)
     ]
-    requests = [request for family in choices for request in _refits(nest, family)]
-    *answers, baseline = driver.answer([*requests, nest.baseline_request()])
-
-    runs, refits = [], iter(answers)
-    for its_choices, tuning in zip(choices, flat, strict=True):
-        final = Choice.of(tuning) if tuning else None if nest.inner else its_choices[0]
-        runs.append(FamilyRun(its_choices, [next(refits) for _ in nest.outer], final))
-    return runs, baseline
-
-
-def _refits(nest: Nest, choices: Sequence[Choice]) -> list[Request]:
-    return [
-        nest.outer_request(choice.family, choice.candidate, split)
-        for choice, split in zip(choices, nest.outer, strict=True)
+    requests = [
+        nest.outer_request(family, choice.candidate, split)
+        for (nest, family), its_choices in zip(jobs, choices, strict=True)
+        for choice, split in zip(its_choices, nest.outer, strict=True)
     ]
+    refits = iter(driver.answer(requests))
+
+    runs: dict[Nest, list[FamilyRun]] = {nest: [] for nest in nests}
+    for (nest, family), its_choices, tuning in zip(jobs, choices, flat, strict=True):
+        final = Choice.of(tuning) if tuning else None if family.is_search else Choice(family)
+        run = FamilyRun(its_choices, [next(refits) for _ in nest.outer], final)
+        run.check(nest.outer_metrics[0])
+        runs[nest].append(run)
+    return list(runs.values())
 
 
-def _foreseen(nest: Nest) -> list[Request]:
-    """The requests of a run, with each family's first candidate in place of its winners."""
-    requests: list[Request] = []
-    for family in nest.families:
-        tunings = [*nest.tunings(family), *filter(None, [nest.flat_tuning(family)])]
-        requests += [tuning.request for tuning in tunings]
-        requests += _refits(nest, [Choice(family)] * len(nest.outer))
-    return requests
+def _baseline(nest: Nest, driver: Driver) -> float:
+    request = nest.baseline_request()
+    (answer,) = driver.answer([request])
+    pool_answer(request, answer, nest.data)
+    return float(answer.scores.mean())

@@ -100,7 +100,7 @@ class Ledger:
         way = _way(request, report.sweep, report.device, report.reason)
         self._add(way, len(report.positions), cost)
 
-    def plan(self, nest: Nest, settings: Settings) -> Plan:
+    def plan(self, nest: Nest, settings: Settings, core_seconds: float) -> Plan:
         families, purposes = [family.name for family in nest.families], list(_PURPOSES)
         parts = sorted(
             self._parts.values(),
@@ -111,13 +111,14 @@ class Ledger:
             columns=nest.data.n_columns,
             outer_splits=len(nest.outer),
             inner_splits=len(nest.inner[0]) if nest.inner else 0,
-            candidates=sum(len(family.candidates) for family in nest.families),
+            candidates=nest.n_candidates,
             device=settings.device,
             device_reason=settings.device_reason,
             engine=settings.engine,
             n_jobs=settings.threads,
             max_memory=settings.max_bytes[settings.device],
             parts=tuple(parts),
+            guessed_seconds=float(core_seconds) / settings.threads,
         )
 
     def _add(self, way: Part, fits: int, cost: Cost) -> None:
@@ -132,8 +133,9 @@ class Ledger:
 
 
 def _way(request: Request, sweep: str, device: str, reason: str | None) -> Part:
-    shares = next(known.shares for known in (*SWEEPS, GENERIC) if known.name == sweep)
-    return Part(request.family, request.purpose, sweep, device, reason or f"shares {shares}")
+    if reason is None:
+        reason = "shares " + next(one.shares for one in (*SWEEPS, GENERIC) if one.name == sweep)
+    return Part(request.family, request.purpose, sweep, device, reason)
 
 
 def _size(n_bytes: int) -> str:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from numbers import Number
 from typing import Any
 
-from sklearn.base import clone
+import numpy as np
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from gpu_nestcv.fitting import is_estimator, with_parts
@@ -39,18 +42,26 @@ class Candidate:
 class CandidateFactory:
     def __init__(self, template: Any, seed: int) -> None:
         self._template = template
-        self._seed = seed
+        self.seed = seed
         # Keys hold ids, so each entry also keeps the objects behind them alive.
         self._built: dict[Hashable, tuple[Any, ...]] = {}
+        self._candidates: dict[Hashable, Candidate] = {}
 
     def __call__(self, params: Mapping[str, Any]) -> Candidate:
+        """Equal parameters give the very same candidate, so that it is planned once."""
+        key = _params_key(params)
+        if key not in self._candidates:
+            self._candidates[key] = self._candidate(params)
+        return self._candidates[key]
+
+    def _candidate(self, params: Mapping[str, Any]) -> Candidate:
         steps = tuple(self._steps(self._template, params))
         if not steps or not hasattr(steps[-1], "predict"):
             raise TypeError(
                 f"The last step must be a model with a predict method, but with {dict(params)} "
                 f"it is {steps[-1] if steps else None!r}."
             )
-        return Candidate(self._template, dict(params), self._seed, steps)
+        return Candidate(self._template, dict(params), self.seed, steps)
 
     def _steps(self, estimator: Any, params: Mapping[str, Any]) -> Iterator[Any]:
         if _is_skipped(estimator):
@@ -70,10 +81,19 @@ class CandidateFactory:
                 own = {k.removeprefix(start): v for k, v in params.items() if k.startswith(start)}
                 yield from self._steps(params.get(name, step), own)
         else:
-            key = (id(estimator), *((name, _value_key(params[name])) for name in sorted(params)))
-            if key not in self._built:
-                self._built[key] = (_configured(estimator, params, self._seed), estimator, params)
-            yield self._built[key][0]
+            yield self._step(estimator, params)
+
+    def _step(self, estimator: Any, params: Mapping[str, Any]) -> Any:
+        key = (id(estimator), _params_key(params))
+        if key not in self._built:
+            if params and _are_plain_values(estimator, params):
+                # A clone of each point of a large grid would cost more than its shared fits.
+                step = copy.copy(self._step(estimator, {}))
+                vars(step).update(params)
+            else:
+                step = _configured(estimator, params, self.seed)
+            self._built[key] = (step, estimator, params)
+        return self._built[key][0]
 
 
 def is_plain_pipeline(estimator: Any) -> bool:
@@ -115,8 +135,33 @@ def seeded_splitter(splitter: Any, seed: int) -> Any:
     return splitter
 
 
+def own_seed(search: Any, seed: int) -> Any:
+    """The search's random_state as its clone would have it, or `seed` if it has none."""
+    return seed if search.random_state is None else copy.deepcopy(search.random_state)
+
+
 def _is_skipped(step: Any) -> bool:
     return step is None or (isinstance(step, str) and step == "passthrough")
+
+
+def _are_plain_values(estimator: Any, params: Mapping[str, Any]) -> bool:
+    """Whether `set_params` would do no more than set attributes, to values that need no seed."""
+    kind = type(estimator)
+    return (
+        kind.__module__.startswith("sklearn.")
+        and getattr(kind, "set_params", None) is BaseEstimator.set_params
+        and params.keys() <= _parameter_names(kind)
+        and all(isinstance(value, Number | str) for value in params.values())
+    )
+
+
+@cache
+def _parameter_names(kind: Any) -> frozenset[str]:
+    return frozenset(inspect.signature(kind).parameters)
+
+
+def _params_key(params: Mapping[str, Any]) -> Hashable:
+    return tuple((name, _value_key(params[name])) for name in sorted(params))
 
 
 def _value_key(value: Any) -> Hashable:
@@ -136,4 +181,18 @@ def _configured(estimator: Any, params: Mapping[str, Any], seed: int) -> Any:
             part.random_state = seed
         if hasattr(own.get("cv"), "split"):
             part.cv = seeded_splitter(part.cv, seed)
+        if _wants_seed(own.get("score_func")):
+            part.score_func = partial(part.score_func, random_state=seed)
+        if type(part).__module__.startswith("cuml."):
+            # cuML reads min_samples_leaf=np.int64(2) as a fraction.
+            numpy_values = {k: v for k, v in part.get_params().items() if isinstance(v, np.generic)}
+            part.set_params(**{name: value.item() for name, value in numpy_values.items()})
     return estimator
+
+
+def _wants_seed(function: Any) -> bool:
+    """Such as mutual_info_classif, bare or in a partial."""
+    if not (inspect.isfunction(function) or isinstance(function, partial)):
+        return False
+    state = inspect.signature(function).parameters.get("random_state")
+    return state is not None and state.default is None

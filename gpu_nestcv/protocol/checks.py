@@ -1,23 +1,59 @@
-"""Refuse, before any fit, a nest whose scores could not be computed."""
+"""Refuse, before any fit, candidates and metrics that do not go together or with the data."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import has_fit_parameter
 
 from gpu_nestcv.fitting import fit_takes
 from gpu_nestcv.protocol.candidates import Candidate, is_sampler
 from gpu_nestcv.protocol.data import Dataset
+from gpu_nestcv.protocol.family import Family
+from gpu_nestcv.protocol.features import awkward_columns, check_features
 from gpu_nestcv.protocol.metrics import Metric
 from gpu_nestcv.protocol.scoring import Replay
-from gpu_nestcv.protocol.splits import Split
-
-_NEED_EVERY_CLASS = {"roc_auc_score", "log_loss", "d2_log_loss_score", "top_k_accuracy_score"}
 
 
-def check_candidates(
+def check_families(families: Sequence[Family], reported: Sequence[Metric], data: Dataset) -> None:
+    first, awkward = families[0], awkward_columns(data)
+    tuned = [metric for family in families for metric in family.metrics]
+    for metric in dict.fromkeys([*reported, *tuned]):
+        _check_metric_suits_labels(metric, data)
+    for family in families:
+        if len(families) > 1 and not family.is_search:
+            raise TypeError(
+                f"{family.name!r} is no search, so it has no inner score to be compared by. "
+                "Wrap it as GridSearchCV(estimator, {})."
+            )
+        if not family.metrics[0].same_as(first.metrics[0]):
+            raise ValueError(
+                f"Families must tune on the same metric, but {first.name!r} uses "
+                f"{first.metrics[0].name} and {family.name!r} uses {family.metrics[0].name}."
+            )
+        try:
+            _check_candidates(family.candidates, [*family.metrics, *reported], data)
+            check_features(awkward, family.candidates)
+        except (TypeError, ValueError) as error:
+            if len(families) == 1:
+                raise
+            raise type(error)(f"In the family {family.name!r}: {error}") from error
+
+
+def check_poolable(metric: Metric, families: Sequence[Family]) -> None:
+    """The winners of different outer splits are pooled, so all must answer in the same way."""
+    models = [candidate.model for family in families for candidate in family.candidates]
+    if not any(all(hasattr(model, name) for model in models) for name in metric.methods):
+        raise ValueError(
+            f"On these outer splits {metric.name!r} needs pooled predictions, but some candidates "
+            "give only probabilities and others only decision values. Use K-fold splits."
+        )
+
+
+def _check_candidates(
     candidates: Sequence[Candidate], metrics: Sequence[Metric], data: Dataset
 ) -> None:
     for candidate in candidates:
@@ -29,18 +65,27 @@ def check_candidates(
                     f"{model} does not have with {candidate.params}. Choose another metric or "
                     "model; CalibratedClassifierCV gives a classifier probabilities."
                 )
-        if data.weights is None:
-            continue
-        if not fit_takes(candidate.model, "sample_weight"):
+        if data.weights is not None and not fit_takes(candidate.model, "sample_weight"):
             raise TypeError(f"sample_weight was given, but {model}.fit cannot take it.")
         for sampler in filter(is_sampler, candidate.prefix):
+            _check_sampler(type(sampler).__name__, candidate.model, data)
+
+
+def _check_sampler(sampler: str, model: Any, data: Dataset) -> None:
+    if data.weights is not None:
+        raise TypeError(
+            f"sample_weight was given, but {sampler} makes new rows, which have no weight."
+        )
+    for name in data.per_row():
+        if has_fit_parameter(model, name):
             raise TypeError(
-                f"sample_weight was given, but {type(sampler).__name__} makes new rows, "
-                "which have no weight."
+                f"{sampler} makes new rows, which have no {name}, so {type(model).__name__} could "
+                f"not respect the run's {name}. Use class weights instead, or put the whole "
+                "pipeline inside FoldEnsemble."
             )
 
 
-def check_metric_suits_labels(metric: Metric, data: Dataset) -> None:
+def _check_metric_suits_labels(metric: Metric, data: Dataset) -> None:
     """Try one of scikit-learn's metrics on right answers: it knows best what it cannot score."""
     if not getattr(metric.function, "__module__", "").startswith("sklearn."):
         return
@@ -63,56 +108,3 @@ def check_metric_suits_labels(metric: Metric, data: Dataset) -> None:
             f"The metric {metric.name!r} cannot score {task}: {str(error).rstrip('.')}."
             + (hint if data.n_classes > 2 else "")
         ) from error
-
-
-def check_splits(
-    splits: Sequence[Split], metrics: Sequence[Metric], data: Dataset, loop: str
-) -> None:
-    """`splits` all divide the same rows. `loop` is "outer" or "inner"."""
-    if data.classes is None and data.weights is None:
-        return
-    within = splits[0].within
-    rows = np.arange(data.n_rows) if within is None else within.rows()[0]
-    targets = data.targets[rows]
-    strict = next((metric for metric in metrics if _needs_every_class(metric)), None)
-    for split in splits:
-        train, test = split.local_rows()
-        if data.weights is not None:
-            for name, side in (("training", train), ("test", test)):
-                if not data.weights[rows[side]].any():
-                    raise ValueError(
-                        f"sample_weight is zero on all {name} rows of an {loop} split."
-                    )
-        if data.classes is None:
-            continue
-        trained, tested = (np.bincount(targets[s], minlength=data.n_classes) for s in (train, test))
-        if np.count_nonzero(trained) < 2:
-            raise ValueError(
-                f"The training rows of an {loop} split hold only one class, "
-                f"{data.classes.tolist()[trained.argmax()]!r}. Use stratified or shuffled folds, "
-                "or more rows of the other classes."
-            )
-        if strict and not (trained.all() and tested.all()):
-            absent = int(np.argmin(np.minimum(trained, tested)))
-            raise ValueError(_rare_class(strict, data, absent, targets, loop))
-
-
-def _needs_every_class(metric: Metric) -> bool:
-    name = getattr(metric.function, "__name__", "")
-    return name in _NEED_EVERY_CLASS and "labels" not in metric.options
-
-
-def _rare_class(metric: Metric, data: Dataset, absent: int, targets: np.ndarray, loop: str) -> str:
-    assert data.classes is not None
-    available = int((targets == absent).sum())
-    cure = (
-        f"Use at most {available} stratified {loop} folds"
-        if available >= 2
-        else "No fold count works: merge or drop that class"
-    )
-    return (
-        f"The metric {metric.name!r} needs every class on both sides of every split, but an {loop} "
-        f"split lacks class {data.classes.tolist()[absent]!r}. That class has "
-        f"{int((data.targets == absent).sum())} rows in all, and {available} among the rows that "
-        f"this loop splits. {cure}, or choose a metric such as balanced_accuracy."
-    )

@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from gpu_nestcv.protocol.candidates import Candidate
+from gpu_nestcv.protocol.data import Dataset
+from gpu_nestcv.protocol.family import Family
+from gpu_nestcv.protocol.metrics import Metric
+from gpu_nestcv.protocol.pooling import pooled_score
 from gpu_nestcv.protocol.requests import Answer
-from gpu_nestcv.protocol.searches import Family
 from gpu_nestcv.protocol.tuning import Trial, Tuning
 
 
@@ -36,7 +41,42 @@ class FamilyRun:
     refits: Sequence[Answer]  # each choice, scored on its outer split
     final: Choice | None  # on all rows
 
+    @property
+    def scores(self) -> np.ndarray:
+        """The headline metric on each outer split; NaN if it is pooled."""
+        return np.array([refit.scores[0, 0, 0] for refit in self.refits])
 
-def best_of(choices: Sequence[Choice]) -> int:
-    """The family with the best inner score, the first among equals. No outer score is seen."""
+    def pooled_scores(self, metrics: Sequence[Metric], data: Dataset) -> dict[str, float]:
+        parts, scores = [refit.predictions[0, 0] for refit in self.refits], {}
+        for metric in metrics:
+            if metric.is_pooled:
+                scores[metric.name], cause = pooled_score(metric, parts, data)
+                if cause:
+                    raise ValueError(f"The pooled predictions cannot be scored: {cause}")
+        return scores
+
+    def check(self, headline: Metric) -> None:
+        for split, (choice, refit) in enumerate(zip(self.choices, self.refits, strict=True)):
+            if refit.failed:
+                params = choice.candidate.params
+                raise ValueError(
+                    f"{choice.family.name}{f' with {params}' if params else ''} failed on outer "
+                    f"split {split}. {refit.failed[0, 0]}"
+                )
+        if not headline.is_pooled and np.isnan(self.scores).all():
+            raise ValueError(f"{headline.name} is NaN on every outer split.")
+
+
+def chosen_run(runs: Sequence[FamilyRun]) -> FamilyRun:
+    """On each split, the family with the best inner score. No outer score is seen."""
+    choices, refits = [], []
+    for split in range(len(runs[0].choices)):
+        best = runs[_best_of([run.choices[split] for run in runs])]
+        choices.append(best.choices[split])
+        refits.append(best.refits[split])
+    finals = [run.final for run in runs if run.final is not None]
+    return FamilyRun(choices, refits, finals[_best_of(finals)] if finals else None)
+
+
+def _best_of(choices: Sequence[Choice]) -> int:
     return max(range(len(choices)), key=lambda position: choices[position].inner_score)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ class Dataset:
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
     index: Any = None  # the caller's pandas index
+    time_is_row_order: bool = False  # no time was given, but the outer splits imply one
 
     @property
     def n_rows(self) -> int:
@@ -38,6 +39,9 @@ class Dataset:
         """What `fit` may take besides X and y, for some rows."""
         given = {"sample_weight": self.weights, "groups": self.groups, "time": self.time}
         return {name: values[rows] for name, values in given.items() if values is not None}
+
+    def in_row_order(self) -> Dataset:
+        return replace(self, time=np.arange(self.n_rows), time_is_row_order=True)
 
     def host_X(self) -> Any:
         return self.X.get() if is_device_array(self.X) else self.X
@@ -72,10 +76,20 @@ def read_dataset(
         classes=classes,
         targets=targets,
         weights=None if sample_weight is None else _weights(sample_weight, n_rows),
-        groups=None if groups is None else _column("groups", groups, n_rows),
+        groups=None if groups is None else _groups(groups, n_rows),
         time=None if time is None else _time(time, n_rows),
         index=None if indexed is None else indexed.index,
     )
+
+
+def ranked(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct values, and the position of each value among them."""
+    if values.dtype.kind != "O":
+        return np.unique(values, return_inverse=True)
+    import pandas as pd
+
+    codes, distinct = pd.factorize(values, sort=True)  # sorts only the distinct objects
+    return distinct, codes
 
 
 def _table(X: Any) -> Any:
@@ -129,21 +143,30 @@ def _numbers(name: str, column: np.ndarray) -> np.ndarray:
 
 def _encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if labels.dtype.kind == "O":
-        is_text = [isinstance(label, str) for label in set(labels)]
-        if any(is_text) and not all(is_text):
-            raise TypeError("y mixes text and numbers. Give every label the same type.")
-        if not any(is_text):
-            labels = np.array(labels.tolist())
+        labels = _of_one_type("y", labels)
     if labels.dtype.kind == "f" and (_numbers("y", labels) % 1 != 0).any():
         raise ValueError(
             "y holds continuous values, but the estimator is a classifier. Use a regressor."
         )
-    classes, codes = np.unique(labels, return_inverse=True)
+    classes, codes = ranked(labels)
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()[0]!r}. A classifier needs at least two."
         )
     return labels, classes, codes.astype(np.int32)
+
+
+def _of_one_type(name: str, objects: np.ndarray) -> np.ndarray:
+    is_text = [isinstance(value, str) for value in set(objects)]
+    if any(is_text) and not all(is_text):
+        raise TypeError(f"{name} mixes text and numbers. Give every value the same type.")
+    typed = objects if any(is_text) else np.array(objects.tolist())
+    return typed if typed.ndim == 1 else objects
+
+
+def _groups(values: Any, n_rows: int) -> np.ndarray:
+    column = _column("groups", values, n_rows)
+    return _of_one_type("groups", column) if column.dtype.kind == "O" else column
 
 
 def _weights(values: Any, n_rows: int) -> np.ndarray:

@@ -16,6 +16,8 @@ from sklearn import metrics
 
 from gpu_nestcv.backend import Array
 
+_CACHED_VALUES = 2**14
+
 
 @dataclass(frozen=True)
 class Truth:
@@ -153,9 +155,9 @@ def _average_precision(
     return (hit_weights * found / (found + mistaken)).sum() / hit_weights.sum()
 
 
-def _log_loss(truth: Truth, chances: Array) -> Array | None:
+def _log_loss(truth: Truth, chances: Array, knows_classes: bool = False) -> Array | None:
     xp = truth.xp
-    if len(xp.unique(truth.y)) < truth.n_classes:
+    if not knows_classes and len(xp.unique(truth.y)) < truth.n_classes:
         return None
     if chances.ndim == 2:
         of_truth = xp.where(truth.y == 1, chances, 1 - chances)
@@ -172,9 +174,18 @@ def _brier(truth: Truth, chances: Array) -> Array | None:
 
 
 def _squared_error(truth: Truth, predicted: Array) -> Array:
-    errors = predicted - truth.y
-    errors *= errors
-    return truth.mean(errors)
+    def of_some(rows: Array) -> Array:
+        errors = rows - truth.y
+        errors *= errors
+        return truth.mean(errors)
+
+    if truth.xp is not np:
+        return of_some(predicted)
+    # A few candidates at a time stay in the cache, and need no fresh pages.
+    step = max(1, _CACHED_VALUES // len(truth.y))
+    return np.concatenate(
+        [of_some(predicted[s : s + step]) for s in range(0, len(predicted), step)]
+    )
 
 
 def _root_squared_error(truth: Truth, predicted: Array) -> Array:

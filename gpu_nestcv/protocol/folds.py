@@ -8,15 +8,26 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import KFold, RepeatedKFold, RepeatedStratifiedKFold, StratifiedKFold
+from sklearn.model_selection import (
+    KFold,
+    LeaveOneOut,
+    RepeatedKFold,
+    RepeatedStratifiedKFold,
+    StratifiedKFold,
+)
 from sklearn.utils import check_random_state
 
 from gpu_nestcv.backend import Array, Backend
+from gpu_nestcv.protocol.binned import BinnedStratifiedKFold
 
 
 def fold_ids(splitter: Any, targets: np.ndarray, backend: Backend) -> list[Array] | None:
     """An array of ids for each repeat, or None for a splitter that must be asked itself."""
     kind = type(splitter)
+    if kind is LeaveOneOut and len(targets) > 1:
+        return [backend.xp.arange(len(targets))]
+    if kind is BinnedStratifiedKFold:
+        return fold_ids(splitter.stratified(), splitter.bins(targets), backend)
     if kind in (KFold, StratifiedKFold):
         n_folds, repeats, shuffle = splitter.n_splits, 1, splitter.shuffle
     elif kind in (RepeatedKFold, RepeatedStratifiedKFold):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ class Metric:
     methods: tuple[str, ...] = ()  # the first one that a model has feeds `function`
     fast: FastForm | None = None
     positive: int = 1  # of two classes, the position of the one that scores speak of
+    is_pooled: bool = False  # scored on the held-out rows of all splits together
 
     @property
     def needs_model(self) -> bool:
@@ -59,6 +61,15 @@ def read_metrics(scoring: Any, data: Dataset, pos_label: Any) -> tuple[Metric, .
     if not names or len(set(names)) < len(names):
         raise ValueError(f"scoring needs one metric or more, with different names; got {names}.")
     return tuple(_metric(name, one, data, pos_label) for name, one in named)
+
+
+def with_every_class(log_loss: Metric, data: Dataset) -> Metric:
+    """Log loss that is told the classes, so that it can score rows which lack some."""
+    assert data.classes is not None
+    options = {"labels": data.classes.tolist(), **log_loss.options}
+    scorer = _made(log_loss.function, log_loss.methods, log_loss.sign, options)
+    fast = log_loss.fast and partial(log_loss.fast, knows_classes=True)  # type: ignore[call-arg]
+    return replace(log_loss, scorer=scorer, options=options, fast=fast)
 
 
 def default_scoring(models: Iterable[Any]) -> Any:
@@ -102,17 +113,29 @@ def _metric(name: str, scoring: Any, data: Dataset, pos_label: Any) -> Metric:
     if "pos_label" in takes and data.classes is not None:
         if pos_label is not None and data.n_classes == 2 and "pos_label" not in options:
             options["pos_label"] = pos_label
-            scorer = make_scorer(
-                function, response_method=methods, greater_is_better=sign > 0, **options
-            )
+            scorer = _made(function, methods, sign, options)
         label = options.get("pos_label", takes["pos_label"].default)
         positive = _positive_position(name, label, data.classes, options)
+    elif pos_label is not None and _qualified(function).endswith("_likelihood_ratio"):
+        _check_is_last_class(name, pos_label, data)
     fits_task = (function in FOR_REGRESSION) == (data.classes is None)
     fits_methods = (
         ("predict" not in methods) if function in NEED_SCORES else methods == ("predict",)
     )
     fast = fast_form(function, options) if fits_task and fits_methods else None
     return Metric(name, scorer, function, options, sign, methods, fast, positive)
+
+
+def _made(function: Any, methods: tuple[str, ...], sign: int, options: Mapping[str, Any]) -> Any:
+    return make_scorer(function, response_method=methods, greater_is_better=sign > 0, **options)
+
+
+def _check_is_last_class(name: str, pos_label: Any, data: Dataset) -> None:
+    if data.classes is not None and pos_label != (last := data.classes.tolist()[-1]):
+        raise ValueError(
+            f"The metric {name!r} always takes {last!r} as positive, not pos_label={pos_label!r}. "
+            "Recode y so that the positive class sorts last."
+        )
 
 
 def _scorer(scoring: Any) -> Any:

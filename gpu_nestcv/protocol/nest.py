@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -11,15 +12,22 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from gpu_nestcv.backend import Backend
 from gpu_nestcv.protocol.candidates import Candidate, CandidateFactory
-from gpu_nestcv.protocol.checks import check_candidates, check_metric_suits_labels, check_splits
+from gpu_nestcv.protocol.checks import check_families, check_poolable
 from gpu_nestcv.protocol.data import Dataset, read_dataset
-from gpu_nestcv.protocol.features import awkward_columns, check_features
+from gpu_nestcv.protocol.family import Family
+from gpu_nestcv.protocol.halving import HalvingTuning
 from gpu_nestcv.protocol.metrics import Metric, read_metrics
+from gpu_nestcv.protocol.own_loops import bound_to, check_own_loops
+from gpu_nestcv.protocol.pooling import for_splits
 from gpu_nestcv.protocol.requests import Request
-from gpu_nestcv.protocol.searches import Family, is_classification, read_candidates, read_family
+from gpu_nestcv.protocol.searches import is_classification, read_families, with_metrics
+from gpu_nestcv.protocol.split_checks import SUBSAMPLED, check_splits
 from gpu_nestcv.protocol.splits import Split
-from gpu_nestcv.protocol.splitting import Splitting
-from gpu_nestcv.protocol.tuning import Tuning
+from gpu_nestcv.protocol.splitting import TIME_SPLITTERS, Splitting, run_forward
+from gpu_nestcv.protocol.studies import StudyTuning
+from gpu_nestcv.protocol.tuning import Loop, Tuning
+
+_TUNINGS = {"grid": Tuning, "random": Tuning, "halving": HalvingTuning, "optuna": StudyTuning}
 
 
 @dataclass(frozen=True)
@@ -41,73 +49,154 @@ class Question:
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    data: Dataset
+    splitting: Splitting
     families: tuple[Family, ...]
     compares_families: bool
     metrics: tuple[Metric, ...]  # those to report, the headline first
-    outer: tuple[Split, ...]
-    inner: tuple[tuple[Split, ...], ...]  # for each outer split; empty if nothing is tuned
-    flat: tuple[Split, ...]  # the inner splitter on all rows; empty without a final search
+    pos_label: Any
     refit: bool
-    is_time_ordered: bool
     seed: int
+    outer: tuple[Split, ...]
+    inner: tuple[tuple[Split, ...], ...] = ()  # for each outer split; empty if nothing is tuned
+    flat: tuple[Split, ...] = ()  # the inner splitter on all rows; empty without a final search
+    _given: dict[Split, Candidate] = field(default_factory=dict, init=False)
+
+    @property
+    def data(self) -> Dataset:
+        return self.splitting.data
+
+    @property
+    def is_time_ordered(self) -> bool:
+        return self.data.time is not None
+
+    @property
+    def outer_cv(self) -> Any:
+        """The splitter that was really used, or None for a list of index pairs."""
+        splitter = self.splitting.splitter(self.splitting.outer_cv)
+        return splitter if hasattr(splitter, "split") else None
+
+    @property
+    def inner_cv(self) -> Any:
+        return self.splitting.splitter(self.families[0].cv) if self.inner else None
+
+    @cached_property
+    def outer_metrics(self) -> tuple[Metric, ...]:
+        """`metrics` as they are computed on the outer splits, where some may be pooled."""
+        return for_splits(self.metrics, self.outer, self.data)
+
+    @cached_property
+    def foreseen(self) -> list[Request]:
+        """The requests of a run, with each family's first candidate in place of its winners."""
+        requests: list[Request] = []
+        for family in self.families:
+            for tuning in [*self.tunings(family), *filter(None, [self.flat_tuning(family)])]:
+                requests += tuning.foreseen()
+            requests += [self.outer_request(family, family.candidates[0], s) for s in self.outer]
+        return requests
+
+    @property
+    def n_candidates(self) -> int:
+        """How many the searches of the first outer split try."""
+        if not self.inner:
+            return 1
+        return sum(
+            family.search.n_trials
+            if family.kind == "optuna"
+            else len(self._inner_tuning(family, 0).request.candidates)
+            for family in self.families
+        )
 
     def tunings(self, family: Family) -> list[Tuning]:
         """A fresh search for each outer split."""
-        if not family.is_search:
-            return []
-        return [
-            Tuning(family, _inner(family, "inner", splits, family.metrics), f"outer split {number}")
-            for number, splits in enumerate(self.inner)
-        ]
+        return [self._inner_tuning(family, number) for number in range(len(self.inner))]
 
     def flat_tuning(self, family: Family) -> Tuning | None:
         """The search on all rows. Its last metric is the headline one."""
-        if not (family.is_search and self.flat):
+        if not self.flat:
             return None
         metrics = family.metrics
         if not metrics[-1].same_as(self.metrics[0]):
             metrics += self.metrics[:1]
-        return Tuning(family, _inner(family, "flat", self.flat, metrics), "all rows")
+        loop = Loop(family, "flat", "all rows", self.splitting, self.flat, metrics)
+        return _TUNINGS[family.kind](loop)
 
     def outer_request(self, family: Family, winner: Candidate, split: Split) -> Request:
+        if not family.is_search:
+            if split not in self._given:
+                self._given[split] = bound_to(winner, self.splitting, split)
+            winner = self._given[split]
         return Request(
             family.name,
             "outer",
             (winner,),
             (split,),
-            self.metrics,
+            self.outer_metrics,
             keep_predictions=True,
             as_given=not family.is_search,
         )
 
     def baseline_request(self) -> Request:
         dummy = DummyRegressor() if self.data.classes is None else DummyClassifier()
-        candidate = CandidateFactory(dummy, self.seed)({})
-        return Request("baseline", "baseline", (candidate,), self.outer, self.metrics[:1])
+        candidate, metric = CandidateFactory(dummy, self.seed)({}), self.outer_metrics[0]
+        return Request(
+            "baseline",
+            "baseline",
+            (candidate,),
+            self.outer,
+            (metric,),
+            keep_predictions=metric.is_pooled,
+        )
 
-
-def _inner(
-    family: Family, purpose: str, splits: tuple[Split, ...], metrics: tuple[Metric, ...]
-) -> Request:
-    return Request(
-        family.name,
-        purpose,
-        family.candidates,
-        splits,
-        metrics,
-        score_training_rows=family.score_training_rows,
-    )
+    def _inner_tuning(self, family: Family, number: int) -> Tuning:
+        where, splits = f"outer split {number}", self.inner[number]
+        loop = Loop(family, "inner", where, self.splitting, splits, family.metrics)
+        return _TUNINGS[family.kind](loop)
 
 
 def build_nest(question: Question, backend: Backend) -> Nest:
     """Everything that can be refused without a fit is refused here. `backend` makes the folds."""
-    seed = question.random_state
+    seed, scoring, pos_label = question.random_state, question.scoring, question.pos_label
     if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
         raise ValueError(f"random_state must be an integer from 0 to 2**32 - 1, not {seed!r}.")
-    searches = _by_name(question.search)
-    candidates = {name: read_candidates(search, seed) for name, search in searches.items()}
-    classification = is_classification([one for some in candidates.values() for one in some])
+    searches = read_families(question.search, seed)
+    data = _dataset(question, is_classification(searches))
+    families = tuple(with_metrics(family, data, scoring, pos_label) for family in searches)
+    metrics = families[0].metrics[:1] if scoring is None else read_metrics(scoring, data, pos_label)
+    check_families(families, metrics, data)
+
+    splitting = Splitting(data, question.cv, seed=seed, backend=backend)
+    outer = splitting.outer()
+    if data.time is None and run_forward(outer):
+        splitting = splitting.on(data.in_row_order())
+    check_splits([outer], metrics, data, "outer")
+    compares = isinstance(question.search, Mapping)
+    nest = Nest(splitting, families, compares, metrics, pos_label, question.refit, seed, outer)
+    if families[0].is_search:
+        inner = tuple(_inner_splits(nest, split) for split in outer)
+        nest = replace(nest, inner=inner, flat=_inner_splits(nest, None) if nest.refit else ())
+        check_inner_splits(nest)
+    else:
+        check_own_loops(families[0].candidates[0], nest.data)
+    for metric in nest.outer_metrics:
+        if metric.is_pooled:
+            check_poolable(metric, families)
+    return nest
+
+
+def check_inner_splits(nest: Nest) -> None:
+    tuned = tuple(metric for family in nest.families for metric in family.metrics)
+    check_splits(nest.inner, tuned, nest.data, "inner")
+    if nest.flat:
+        check_splits([nest.flat], (*tuned, nest.metrics[0]), nest.data, "inner")
+    if any(family.has_rounds for family in nest.families):
+        whole = {*nest.inner, nest.flat}
+        drawn = {request.splits: request for request in nest.foreseen if request.purpose != "outer"}
+        for splits, request in drawn.items():
+            if splits not in whole:
+                check_splits([splits], request.metrics, nest.data, SUBSAMPLED)
+
+
+def _dataset(question: Question, classification: bool | None) -> Dataset:
     data = read_dataset(
         question.X,
         question.y,
@@ -116,93 +205,23 @@ def build_nest(question: Question, backend: Backend) -> Nest:
         groups=question.groups,
         time=question.time,
     )
-    scoring, pos_label = question.scoring, question.pos_label
+    pos_label = question.pos_label
     if pos_label is not None and (data.classes is None or pos_label not in data.classes.tolist()):
         raise ValueError(f"pos_label={pos_label!r} is not a class of y.")
-    families = tuple(
-        read_family(name, search, candidates[name], data, reported=scoring, pos_label=pos_label)
-        for name, search in searches.items()
-    )
-    metrics = families[0].metrics[:1] if scoring is None else read_metrics(scoring, data, pos_label)
-    _check_families(families, metrics, data)
-
-    splitting = Splitting(
-        data, question.cv, stratify=bool(classification), seed=seed, backend=backend
-    )
-    check_splits(splitting.outer, metrics, data, "outer")
-    inner, flat = [], ()
-    if families[0].is_search:
-        inner = [_inner_splits(families, splitting, split, (), data) for split in splitting.outer]
-        if question.refit:
-            flat = _inner_splits(families, splitting, None, metrics[:1], data)
-    return Nest(
-        data=data,
-        families=families,
-        compares_families=isinstance(question.search, Mapping),
-        metrics=metrics,
-        outer=splitting.outer,
-        inner=tuple(inner),
-        flat=flat,
-        refit=question.refit,
-        is_time_ordered=splitting.is_time_ordered,
-        seed=seed,
-    )
+    implies_time = data.time is None and isinstance(question.cv, TIME_SPLITTERS)
+    return data.in_row_order() if implies_time else data
 
 
-def _by_name(search: Any) -> dict[str, Any]:
-    if not isinstance(search, Mapping):
-        model = getattr(search, "estimator", search) if hasattr(search, "refit") else search
-        while getattr(model, "steps", None):
-            model = model.steps[-1][1]
-        return {type(model).__name__ if hasattr(model, "fit") else "model": search}
-    if not search or not all(isinstance(name, str) for name in search):
-        raise ValueError("A dict of searches needs at least one entry, and text for its keys.")
-    return dict(search)
-
-
-def _check_families(families: Sequence[Family], reported: Sequence[Metric], data: Dataset) -> None:
-    first, awkward = families[0], awkward_columns(data)
-    for metric in {*reported, *(metric for family in families for metric in family.metrics)}:
-        check_metric_suits_labels(metric, data)
-    for family in families:
-        if len(families) > 1 and not family.is_search:
-            raise TypeError(
-                f"{family.name!r} is no search, so it has no inner score to be compared by. "
-                "Wrap it as GridSearchCV(estimator, {})."
-            )
-        if not family.metrics[0].same_as(first.metrics[0]):
-            raise ValueError(
-                f"Families must tune on the same metric, but {first.name!r} uses "
-                f"{first.metrics[0].name} and {family.name!r} uses {family.metrics[0].name}."
-            )
-        try:
-            check_candidates(family.candidates, [*family.metrics, *reported], data)
-            check_features(awkward, family.candidates)
-        except (TypeError, ValueError) as error:
-            if len(families) == 1:
-                raise
-            raise type(error)(f"In the family {family.name!r}: {error}") from error
-
-
-def _inner_splits(
-    families: Sequence[Family],
-    splitting: Splitting,
-    within: Split | None,
-    also_scored: Sequence[Metric],
-    data: Dataset,
-) -> tuple[Split, ...]:
-    first, *others = families
-    splits = splitting.inner(first.cv, within)
+def _inner_splits(nest: Nest, within: Split | None) -> tuple[Split, ...]:
+    first, *others = nest.families
+    splits = nest.splitting.inner(first.cv, within)
     for other in others:
-        if other.cv is not first.cv and not _same_rows(splits, splitting.inner(other.cv, within)):
+        if other.cv is first.cv:
+            continue
+        theirs = nest.splitting.inner(other.cv, within)
+        if [split.key for split in splits] != [split.key for split in theirs]:
             raise ValueError(
                 f"Families must share their inner splits, but {first.name!r} has cv={first.cv!r} "
                 f"and {other.name!r} has cv={other.cv!r}."
             )
-    tuned = [metric for family in families for metric in family.metrics]
-    check_splits(splits, [*tuned, *also_scored], data, "inner")
     return splits
-
-
-def _same_rows(ours: Sequence[Split], theirs: Sequence[Split]) -> bool:
-    return [split.key for split in ours] == [split.key for split in theirs]

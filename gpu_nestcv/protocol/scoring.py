@@ -25,6 +25,7 @@ class Responses:
     by_method: Mapping[str, Array]  # a classifier's "predict" holds positions in `classes`
     classes: np.ndarray | None  # the labels that the models were trained on
     skip: Collection[int] = field(default_factory=tuple)  # models with no answer
+    is_held_out: bool = True  # False for the rows that the models were trained on
 
     def on_host(self, backend: Backend, model: int) -> dict[str, np.ndarray]:
         """One model's answers as its own methods would give them."""
@@ -69,6 +70,8 @@ def score_responses(
     """A score for each model, and the cause where scoring failed. `exact` forbids fast forms."""
     method = next(method for method in metric.methods if method in responses.by_method)
     answers = responses.by_method[method]
+    if metric.is_pooled and responses.is_held_out:
+        return np.full(len(answers), np.nan), {}
     scores = None if exact else _fast_scores(metric, method, responses, data, backend)
     if scores is not None:
         return scores, {}

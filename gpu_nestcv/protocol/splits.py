@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Split:
         train, test = self.local_rows()
         if self.within is None:
             return train, test
-        available, _ = self.within.rows()
+        available = _training_rows(self.within)
         return available[train], available[test]
 
     def local_rows(self) -> tuple[np.ndarray, np.ndarray]:
@@ -76,6 +76,27 @@ class FoldSplit(Split):
                 yield f"{self.folds.key}/{fold}", np.flatnonzero(ids == fold)
 
 
+def rows_within(within: Split | None, n_rows: int) -> np.ndarray:
+    """The rows that a loop splits: an outer split's training rows, or all."""
+    return np.arange(n_rows) if within is None else _training_rows(within)
+
+
+def subset(within: Split | None, rows: np.ndarray) -> Split:
+    """Some rows as a split with nothing to test, for other splits to lie within."""
+    return IndexSplit(within, len(rows), 0, rows, rows[:0])
+
+
+def moved(splits: Iterable[Split], within: Split | None) -> tuple[Split, ...]:
+    """The same positions, among other rows."""
+    folds = cache(lambda old: Folds(within, old.ids))
+    return tuple(
+        replace(split, within=within, folds=folds(split.folds))
+        if isinstance(split, FoldSplit)
+        else replace(split, within=within)
+        for split in splits
+    )
+
+
 def splits_from_ids(ids: np.ndarray, within: Split | None) -> list[Split]:
     sizes = np.bincount(ids[ids != _NEVER_TESTED]).tolist()
     folds = Folds(within, ids.astype(np.min_scalar_type(-len(sizes))))
@@ -99,6 +120,12 @@ def splits_from_pairs(
         else:
             splits.append(IndexSplit(within, len(train), len(test), train, test))
     return splits + splits_from_ids(ids, within) if n_folds else splits
+
+
+@lru_cache(maxsize=4)
+def _training_rows(split: Split) -> np.ndarray:
+    """Every inner split asks for these. Keeping them for all outer splits would take too much."""
+    return split.rows()[0]
 
 
 def _ascends(rows: np.ndarray) -> bool:

@@ -11,8 +11,41 @@ import numpy as np
 from scipy.stats import rankdata
 
 from gpu_nestcv.protocol.candidates import Candidate
+from gpu_nestcv.protocol.data import Dataset
+from gpu_nestcv.protocol.family import Family
+from gpu_nestcv.protocol.metrics import Metric
+from gpu_nestcv.protocol.pooling import for_splits, pool_answer
 from gpu_nestcv.protocol.requests import Answer, Request
-from gpu_nestcv.protocol.searches import Family
+from gpu_nestcv.protocol.splits import Split
+from gpu_nestcv.protocol.splitting import Splitting
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """What one search is run on."""
+
+    family: Family
+    purpose: str  # "inner" or "flat"
+    where: str  # for messages
+    splitting: Splitting
+    splits: tuple[Split, ...]
+    metrics: tuple[Metric, ...]
+
+    @property
+    def data(self) -> Dataset:
+        return self.splitting.data
+
+    def request(self, candidates: tuple[Candidate, ...], splits: tuple[Split, ...]) -> Request:
+        metrics = for_splits(self.metrics, splits, self.data)
+        return Request(
+            self.family.name,
+            self.purpose,
+            candidates,
+            splits,
+            metrics,
+            keep_predictions=any(metric.is_pooled for metric in metrics),
+            score_training_rows=self.family.score_training_rows,
+        )
 
 
 @dataclass(frozen=True)
@@ -23,38 +56,64 @@ class Trial:
     training_score: float
     status: str  # "ok", "unconverged" or "failed"
     cause: str | None
+    resource: int | None = None  # what its round of a halving search was given
 
 
 class Tuning:
     """A search whose candidates are all known at the start, so it needs one round."""
 
-    def __init__(self, family: Family, request: Request, where: str) -> None:
-        self.family = family
-        self.request = request
-        self.where = where
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.family = loop.family
+        self.request = loop.request(loop.family.candidates, loop.splits)
         self.trials: list[Trial] = []
         self.winner: Trial | None = None
+
+    def foreseen(self) -> list[Request]:
+        """Before the first `ask`: each round's request, with stand-ins for unknown candidates."""
+        return [self.request]
 
     def ask(self) -> Request | None:
         """The next scores that the search needs, or None once it has a winner."""
         return None if self.winner else self.request
 
     def tell(self, answer: Answer) -> None:
-        self.trials = trials_of(self.request, answer, round=0)
-        check_trials(self.trials, self.family, self.where)
-        if self.family.choose is None:
-            self.winner = self.trials[int(np.nanargmax([t.scores[0] for t in self.trials]))]
-        else:
-            self.winner = self._chosen(self.family.choose(self._cv_results(answer)))
+        self.trials = self._read(answer, round=0)
+        self._check_any_scored(self.trials)
+        self.winner = self._best(self.trials, answer)
 
-    def _chosen(self, position: Any) -> Trial:
-        if not isinstance(position, Integral) or not 0 <= int(position) < len(self.trials):
+    def _read(self, answer: Answer, round: int) -> list[Trial]:
+        pool_answer(self.request, answer, self.loop.data)
+        trials = _trials(self.request, answer, round)
+        for trial in trials:
+            if trial.status == "failed" and self.family.raise_on_failure:
+                raise ValueError(
+                    f"{trial.candidate.params} failed on {self.loop.where}, and the search has "
+                    f"error_score='raise'. {trial.cause}"
+                )
+        return trials
+
+    def _check_any_scored(self, trials: list[Trial]) -> None:
+        if all(trial.status == "failed" for trial in trials):
+            causes = Counter(trial.cause for trial in trials).most_common(3)
+            raise ValueError(
+                f"Every candidate of {self.family.name} failed or scored NaN on {self.loop.where}. "
+                + " ".join(f"{count} of {len(trials)}: {cause}" for cause, count in causes)
+            )
+
+    def _best(self, trials: list[Trial], answer: Answer) -> Trial:
+        """The winner among the trials of this answer."""
+        if self.family.choose is None:
+            return trials[int(np.nanargmax([trial.scores[0] for trial in trials]))]
+        position = self.family.choose(self._cv_results(answer))
+        if not isinstance(position, Integral) or not 0 <= int(position) < len(trials):
             raise ValueError(f"The search's refit returned {position!r}, which is no candidate.")
-        trial = self.trials[int(position)]
+        trial = trials[int(position)]
         if trial.status == "failed":
             raise ValueError(
-                f"The search's refit chose {trial.candidate.params} on {self.where}, which failed "
-                f"({trial.cause}). Its scores are NaN, so use NaN-aware code such as np.nanargmax."
+                f"The search's refit chose {trial.candidate.params} on {self.loop.where}, which "
+                f"failed ({trial.cause}). Its scores are NaN, so use NaN-aware code such as "
+                "np.nanargmax."
             )
         return trial
 
@@ -80,7 +139,7 @@ class Tuning:
         return results
 
 
-def trials_of(request: Request, answer: Answer, round: int) -> list[Trial]:
+def _trials(request: Request, answer: Answer, round: int) -> list[Trial]:
     means, causes = answer.scores.mean(axis=2), answer.causes()
     training = None if answer.training_scores is None else answer.training_scores[0].mean(axis=1)
     trials = []
@@ -92,21 +151,6 @@ def trials_of(request: Request, answer: Answer, round: int) -> list[Trial]:
         training_score = np.nan if training is None else float(training[position])
         trials.append(Trial(candidate, round, means[:, position], training_score, status, cause))
     return trials
-
-
-def check_trials(trials: list[Trial], family: Family, where: str) -> None:
-    failed = [trial for trial in trials if trial.status == "failed"]
-    if failed and family.raise_on_failure:
-        raise ValueError(
-            f"{failed[0].candidate.params} failed on {where}, and the search has "
-            f"error_score='raise'. {failed[0].cause}"
-        )
-    if len(failed) == len(trials):
-        causes = Counter(trial.cause for trial in failed).most_common(3)
-        raise ValueError(
-            f"Every candidate of {family.name} failed or scored NaN on {where}. "
-            + " ".join(f"{count} of {len(trials)}: {cause}" for cause, count in causes)
-        )
 
 
 def _parameter_column(points: list[dict[str, Any]], name: str) -> np.ma.MaskedArray:

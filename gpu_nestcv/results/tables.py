@@ -24,6 +24,7 @@ _TRIAL_COLUMNS = [
     "training_score",
     "status",
     "cause",
+    "resource",
 ]
 
 
@@ -33,18 +34,20 @@ def trials_table(choices_by_split: Sequence[Sequence[Choice]]) -> pd.DataFrame:
             split,
             choice.family.name,
             trial.round,
-            trial.candidate.params,
+            dict(trial.candidate.params),
             trial.scores[0],
             trial.training_score,
             trial.status,
             trial.cause,
+            trial.resource,
         )
         for split, choices in enumerate(choices_by_split)
         for choice in choices
         for trial in choice.trials
     ]
     table = pd.DataFrame(rows, columns=_TRIAL_COLUMNS)
-    return table.drop(columns="training_score") if table["training_score"].isna().all() else table
+    unused = [name for name in ("training_score", "resource") if table[name].isna().all()]
+    return table.drop(columns=unused)
 
 
 def folds_table(nest: Nest, choices: Sequence[Choice], refits: Sequence[Answer]) -> pd.DataFrame:

@@ -1,0 +1,145 @@
+"""Time a small sample of a run, and scale it up to the whole."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from gpu_nestcv.engine.driver import Driver, open_driver
+from gpu_nestcv.engine.planner import Planner
+from gpu_nestcv.engine.settings import Preferences, Settings
+from gpu_nestcv.protocol.candidates import Candidate
+from gpu_nestcv.protocol.data import Dataset
+from gpu_nestcv.protocol.family import Family
+from gpu_nestcv.protocol.nest import Nest
+from gpu_nestcv.protocol.requests import Answer, Request
+from gpu_nestcv.protocol.splits import IndexSplit, Split
+
+_FEWEST_ROWS = 200
+_MOST_GROUPS = 12
+_MOST_ROUNDS = 8
+_SPLITS_THAT_FILL_A_GPU = 25
+# A sample grows until it takes this long, or has all of its rows.
+_RUN_SAMPLE_SECONDS = 1.0
+_FIT_SAMPLE_SECONDS = 0.3
+
+
+def estimate_seconds(
+    nest: Nest, planner: Planner, settings: Settings, preferences: Preferences
+) -> tuple[float, float | None]:
+    """The wall time of the run, and of `fit_model` for the slowest family if there is one."""
+    unseen = replace(preferences, checkpoint=None, progress=False)
+    run, fits = 0.0, []
+    with open_driver(nest.data, planner, settings, unseen, 0.0) as driver:
+        timer = _Timer(nest.data, planner, settings, driver)
+        for family in nest.families:
+            requests = [request for request in nest.foreseen if request.family == family.name]
+            sample = timer.sample(requests)
+            seconds, answers = timer.seconds(sample, _RUN_SAMPLE_SECONDS)
+            run += seconds * timer.guess(requests) / timer.guess(sample)
+            if nest.refit or not family.is_search:
+                final = _final_fit(nest, family, _likely_winner(sample, answers))
+                fits.append(timer.seconds([final], _FIT_SAMPLE_SECONDS)[0])
+    return run, max(fits, default=None)
+
+
+@dataclass(frozen=True)
+class _Timer:
+    data: Dataset
+    planner: Planner
+    settings: Settings
+    driver: Driver
+
+    def guess(self, requests: Sequence[Request]) -> float:
+        """By the sweeps' cost models, which know proportions better than seconds."""
+        return sum(unit.cost.seconds for unit in self.planner.units(requests, self.settings))
+
+    def sample(self, requests: Sequence[Request]) -> list[Request]:
+        """Some rounds of one search, on enough splits to keep every worker busy."""
+        wanted = (
+            _SPLITS_THAT_FILL_A_GPU if self.settings.device == "cuda" else self.settings.threads
+        )
+        alike = [request for request in requests if request.purpose == requests[0].purpose]
+        by_candidates: dict[tuple[Candidate, ...], list[Request]] = {}
+        for request in alike:
+            by_candidates.setdefault(request.candidates, []).append(request)
+        sample = []
+        for rounds in list(by_candidates.values())[:_MOST_ROUNDS]:
+            splits = list(chain.from_iterable(request.splits for request in rounds))
+            splits.sort(key=lambda split: split.n_train)
+            sample.append(self._thinned(replace(rounds[0], splits=_spread(splits, wanted))))
+        return sample
+
+    def seconds(self, requests: Sequence[Request], enough: float) -> tuple[float, list[Answer]]:
+        """Double the rows until the time tells something, then extrapolate its growth."""
+        rows = max(split.n_train for request in requests for split in request.splits)
+        halvings = max(0, math.floor(math.log2(rows / _FEWEST_ROWS)))
+        self._timed(requests, 0.5**halvings)  # compiles and loads what the others need
+        times: list[float] = []
+        for left in range(halvings, -1, -1):
+            seconds, answers = self._timed(requests, 0.5**left)
+            times.append(seconds)
+            if seconds > enough and len(times) > 1:
+                break
+        return _extrapolated(times, left), answers
+
+    def _timed(self, requests: Sequence[Request], share: float) -> tuple[float, list[Answer]]:
+        cut = [
+            replace(request, splits=tuple(self._cut(split, share) for split in request.splits))
+            for request in requests
+        ]
+        started = time.perf_counter()
+        answers = self.driver.answer(cut)
+        return time.perf_counter() - started, answers
+
+    def _thinned(self, request: Request) -> Request:
+        """Whole groups are dropped, as part of a group would share less than the run does."""
+        units = self.planner.units([replace(request, splits=request.splits[:1])], self.settings)
+        kept = np.random.default_rng(0).permutation(len(units))[:_MOST_GROUPS]
+        positions = sorted(position for one in kept for position in units[one].group.positions)
+        return replace(request, candidates=tuple(request.candidates[p] for p in positions))
+
+    def _cut(self, split: Split, share: float) -> Split:
+        if share == 1:
+            return split
+        train, test = (self._some(rows, share) for rows in split.rows())
+        return IndexSplit(None, len(train), len(test), train, test)
+
+    def _some(self, rows: np.ndarray, share: float) -> np.ndarray:
+        kept = np.random.default_rng(0).choice(len(rows), math.ceil(share * len(rows)), False)
+        if self.data.classes is not None:
+            _, one_of_each = np.unique(self.data.targets[rows], return_index=True)
+            kept = np.concatenate([kept, one_of_each])
+        return rows[np.unique(kept)]
+
+
+def _extrapolated(times: Sequence[float], doublings: int) -> float:
+    if not doublings:
+        return times[-1]
+    # No fit gains less than in proportion to its rows, and few more than with their square.
+    growth = min(max(times[-1] / times[-2], 2.0), 4.5)
+    return times[-1] * growth**doublings
+
+
+def _spread(splits: Sequence[Split], count: int) -> tuple[Split, ...]:
+    """The middle one of each of `count` equal runs."""
+    count = min(count, len(splits))
+    return tuple(splits[(2 * run + 1) * len(splits) // (2 * count)] for run in range(count))
+
+
+def _likely_winner(sample: Sequence[Request], answers: Sequence[Answer]) -> Candidate:
+    means = np.concatenate([answer.scores[0].mean(axis=1) for answer in answers])
+    candidates = [candidate for request in sample for candidate in request.candidates]
+    return candidates[int(np.argmax(np.nan_to_num(means, nan=-np.inf)))]
+
+
+def _final_fit(nest: Nest, family: Family, winner: Candidate) -> Request:
+    """One fit of the user's own estimator on all rows. Its score is never read."""
+    rows = np.arange(nest.data.n_rows)
+    everything = IndexSplit(None, len(rows), 1, rows, rows[:1])
+    return Request(family.name, "final", (winner,), (everything,), (), as_given=True)
