@@ -197,8 +197,10 @@ def _absolute_error(truth: Truth, predicted: Array) -> Array:
 
 
 def _r2(truth: Truth, predicted: Array) -> Array | None:
-    variance = truth.mean((truth.y - truth.mean(truth.y)) ** 2)
-    if len(truth.y) < 2 or not float(variance):
+    mean = truth.mean(truth.y)
+    variance = truth.mean((truth.y - mean) ** 2)
+    # Constant targets leave a variance of rounding errors, which differ between devices.
+    if float(variance) <= (1e-14 * float(mean)) ** 2:
         return None
     return 1 - _squared_error(truth, predicted) / variance
 

@@ -30,8 +30,11 @@ _KEEP_NAN = {
 
 
 def awkward_columns(data: Dataset) -> dict[str, str]:
-    """For each of "text", "NaN" and "infinity" that X holds, the first column with it."""
-    found: dict[str, str] = {}
+    """For each of "text", "NaN" and "infinity" that X holds, the first column with it.
+
+    Numbers in "one dimension" are awkward too.
+    """
+    found = {"one dimension": ""} if data.X.ndim == 1 and data.X.dtype.kind in "biuf" else {}
     for kind, column in _awkward(data.X):
         found.setdefault(kind, repr(column))
     return found
@@ -40,6 +43,11 @@ def awkward_columns(data: Dataset) -> dict[str, str]:
 def check_features(awkward: dict[str, str], candidates: Sequence[Candidate]) -> None:
     for kind, column in awkward.items():
         refusers = [_refuser(candidate.steps, kind) for candidate in candidates]
+        if all(refusers) and kind == "one dimension":
+            raise ValueError(
+                f"X has one dimension, but {refusers[0]} takes a table. For a single feature, "
+                "pass X.reshape(-1, 1) or a DataFrame with one column."
+            )
         if all(refusers):
             raise ValueError(
                 f"Column {column} of X holds {kind}, which {refusers[0]} cannot take. "
@@ -88,6 +96,8 @@ def _refuser(steps: Sequence[Any], kind: str) -> str | None:
         takes_anything = tags.no_validation or tags.input_tags.string or tags.input_tags.categorical
         if takes_anything or name.startswith(("HistGradientBoosting", "Dummy", "ColumnTrans")):
             return None
+        if kind == "one dimension":
+            return None if tags.input_tags.one_d_array else name
         if kind != "NaN":
             return None if hasattr(step, "missing_values") and kind == "text" else name
         if not tags.input_tags.allow_nan:
