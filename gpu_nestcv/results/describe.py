@@ -28,6 +28,7 @@ _SPLITTERS = {
     "ShuffleSplit": "{n} random hold-out{s}",
     "StratifiedShuffleSplit": "{n} stratified random hold-out{s}",
     "GroupShuffleSplit": "{n} random hold-out{s} of whole groups",
+    "LatestPeriod": "one hold-out of the latest period",
     "TimeSeriesSplit": "{n} time-ordered split{s}",
 }
 _ALWAYS_USED = ("gpu_nestcv", "sklearn", "numpy", "scipy", "numba")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.stats import rankdata
 
 from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.protocol.splits import Split
@@ -21,10 +22,7 @@ def duplicates_across(data: Dataset, splits: Sequence[Split]) -> int:
     """Zero if the columns have so few values that chance explains the copies."""
     table = as_table(data.X)
     rows, prints = _repeated_rows(table, data.targets)
-    if (
-        not len(rows)
-        or _share_repeated_by_chance(table, data.targets) > len(rows) / data.n_rows / 2
-    ):
+    if not len(rows) or _share_repeated_by_chance(table) > len(rows) / data.n_rows / 2:
         return 0
     twins = np.zeros(data.n_rows, np.intp)  # equal rows share a number; 0 is a row with no copy
     twins[rows] = 1 + pd.factorize(prints)[0]
@@ -77,24 +75,18 @@ def _hashes(cells: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     return bits.sum(axis=1)
 
 
-def _share_repeated_by_chance(table: Any, targets: np.ndarray) -> float:
-    """The share of rows that would have a copy if the columns were independent."""
-    n_rows = len(targets)
-    rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False)
+def _share_repeated_by_chance(table: Any) -> float:
+    """The share of rows that would have a copy if each column were shuffled on its own."""
+    generator, n_rows = np.random.default_rng(0), table.shape[0]
+    rows = generator.choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False)
     if sparse.issparse(table):
         table, rows = table[rows], np.arange(len(rows))
         table = table[:, np.unique(table.indices)]
-    expected_copies = float(n_rows - 1)
+    expected_copies = np.full(len(rows), n_rows - 1.0)
     for columns in column_blocks(table, len(rows)):
-        expected_copies *= _match_chances(read_cells(table, rows, columns)).prod()
-        if expected_copies < 1e-6:
+        cells = np.nan_to_num(read_cells(table, rows, columns), nan=np.inf)
+        equals = rankdata(cells, "max", axis=0) - rankdata(cells, "min", axis=0)
+        expected_copies *= generator.permuted(equals / (len(rows) - 1), axis=0).prod(axis=1)
+        if expected_copies.max() < 1e-6:
             break
-    return float(-np.expm1(-expected_copies))
-
-
-def _match_chances(cells: np.ndarray) -> np.ndarray:
-    """For each column, the chance that two different rows have the same value in it."""
-    ordered = np.sort(np.nan_to_num(cells, nan=np.inf), axis=0)
-    place = np.arange(1, len(cells))[:, None]
-    run_starts = np.maximum.accumulate(np.where(ordered[1:] == ordered[:-1], 0, place), axis=0)
-    return (place - run_starts).sum(axis=0) / place.sum()
+    return float(-np.expm1(-expected_copies).mean())

@@ -94,7 +94,7 @@ def _no_better_than_baseline(result: Result) -> Iterator[str]:
     if result.score <= baseline + 1e-12:
         verdict = "no better than"
     elif result.interval[0] <= baseline:
-        verdict = "within its interval's reach of"
+        verdict = "not clearly better than"
     else:
         return
     yield (

@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from rich.cells import cell_len, set_cell_size
+
 from gpu_nestcv.results.text import clipped, counted, decimal, describe_p, describe_params, listed
 
 if TYPE_CHECKING:
@@ -42,8 +44,12 @@ def interval_words(result: Result) -> str:
     return "; ".join(filter(None, [words, result.interval_note]))
 
 
-def span(low: float, high: float) -> str:
-    return "none" if math.isnan(low) else f"{decimal(low)} to {decimal(high)}"
+def span(low: float, high: float, like: float = 0.0) -> str:
+    if math.isnan(low):
+        return "none"
+    return " to ".join(
+        decimal(end, like=max(abs(like), abs(low), abs(high))) for end in (low, high)
+    )
 
 
 def facts(result: Result) -> Iterator[tuple[str, str]]:
@@ -69,9 +75,12 @@ def setting(result: Result) -> Iterator[tuple[str, str]]:
     if features is not None:
         always = int((features["share"] == 1).sum())
         yield "Features", f"{always:,} kept on every split, {len(features):,} on at least one"
-    ways = dict.fromkeys(f"{part.sweep} sweep on {part.device}" for part in plan.parts)
+    ways = []
+    for device in dict.fromkeys(part.device for part in plan.parts):
+        sweeps = list(dict.fromkeys(part.sweep for part in plan.parts if part.device == device))
+        ways.append(f"{listed(sweeps)} sweep{'s' * (len(sweeps) > 1)} on {device}")
     work = f"{counted(plan.fits, 'fit')} as {counted(plan.solves, 'solve')}"
-    yield "Ran", f"{work}: {', '.join(ways)}"
+    yield "Ran", f"{work}: {'; '.join(ways)}"
 
 
 def describe_data(result: Result) -> str:
@@ -127,8 +136,8 @@ def comparison_table(result: Result) -> Table:
     pairs = list(result.comparison.itertuples())
     table = {
         "Pair": [f"{pair.first} - {pair.second}" for pair in pairs],
-        "Difference": [decimal(pair.difference, signed=True) for pair in pairs],
-        "Interval": [span(pair.low, pair.high) for pair in pairs],
+        "Difference": [decimal(pair.difference, signed=True, like=result.score) for pair in pairs],
+        "Interval": [span(pair.low, pair.high, result.score) for pair in pairs],
         "p (Holm)": [describe_p(pair.p_holm) for pair in pairs],
     }
     notes = [pair.note for pair in pairs]
@@ -139,7 +148,7 @@ def _rival_scores(result: Result) -> Iterator[tuple[str, str]]:
     if not math.isnan(result.baseline):
         yield "Baseline", f"{decimal(result.baseline)}  (a model that ignores X)"
     if result.flat_score is not None and result.optimism is not None:
-        optimism = decimal(result.optimism, signed=True)
+        optimism = decimal(result.optimism, signed=True, like=result.score)
         yield "Flat score", f"{decimal(result.flat_score)}  (not nested; optimism {optimism})"
 
 
@@ -157,7 +166,8 @@ def _wrapped(text: str, first: str, later: str) -> list[str]:
 
 def _aligned(table: Table, field: str) -> list[str]:
     columns = [[name, *cells[:_MOST_ROWS_SHOWN]] for name, cells in table.items()]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    # A Chinese character is two cells wide.
+    padded = [[set_cell_size(c, max(map(cell_len, column))) for c in column] for column in columns]
     rows = ("  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True))
     lines = [clipped(row, 2 * _WIDTH) for row in rows]
     hidden = len(next(iter(table.values()))) - _MOST_ROWS_SHOWN

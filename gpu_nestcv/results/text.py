@@ -13,16 +13,19 @@ import numpy as np
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
-def decimal(value: float, *, signed: bool = False) -> str:
-    """Four places; more for a small loss and fewer for a large one."""
+def decimal(value: float, *, signed: bool = False, like: float = 0.0) -> str:
+    """Four places; more for a small loss and fewer for a large one.
+
+    A difference of scores takes the places of the score that it is `like`.
+    """
     if not math.isfinite(value):
         return "undefined" if math.isnan(value) else str(value)
-    sign, size = "+" if signed else "", abs(value)
+    sign, size = "+" if signed else "", max(abs(value), abs(like))
     if size >= 1e15 or 0 < size < 1e-9:
         return f"{value:{sign}.3e}"
     power = math.floor(math.log10(size)) if size else 0
     places = 2 - power if power < -2 else min(4, max(0, 4 - power))
-    return f"{value + 0.0:{sign},.{places}f}"
+    return f"{value:{sign}z,.{places}f}"
 
 
 def describe_value(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""`result.plot`: each method draws on the axes that it is given, or on new ones, and returns them."""
+"""`result.plot`: each method draws on the given axes, or on new ones, and returns them."""
 
 from __future__ import annotations
 

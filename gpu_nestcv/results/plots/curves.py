@@ -27,7 +27,7 @@ from gpu_nestcv.results.tallies import positions
 _FEWEST_ROWS = 10
 _MOST_SPLITS_DRAWN = 25
 _WORST_NAMED = 5
-_X = np.concatenate([np.linspace(0, 0.1, 100, endpoint=False), np.linspace(0.1, 1, 181)])
+_X = np.concatenate([[0], np.linspace(1e-9, 0.1, 100, endpoint=False), np.linspace(0.1, 1, 181)])
 
 Curve = tuple[np.ndarray, float]  # its heights over _X, and its area
 
@@ -50,7 +50,7 @@ def precision_recall(result: Result, ax: Axes | None) -> Axes:
 
 def _roc(is_positive: np.ndarray, scores: np.ndarray) -> Curve:
     false, true, _ = metrics.roc_curve(is_positive, scores)
-    return np.interp(_X, false, true), float(np.trapezoid(true, false))
+    return np.interp(_X, false, true) * (_X > 0), float(np.trapezoid(true, false))
 
 
 def _precision_recall(is_positive: np.ndarray, scores: np.ndarray) -> Curve:

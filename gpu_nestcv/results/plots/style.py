@@ -14,7 +14,7 @@ from matplotlib.text import Text
 from gpu_nestcv.results.text import clipped
 
 BLUE, ORANGE, GREY, INK = "#1f63b5", "#c8601a", "#7b8594", "#1c2430"
-SHADES = LinearSegmentedColormap.from_list("shades", ["#f5f8fd", "#8fb7e6", "#123f78"])
+SHADES = LinearSegmentedColormap.from_list("shades", ["#e9f0fa", "#8fb7e6", "#123f78"])
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 

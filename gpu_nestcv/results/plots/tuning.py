@@ -27,7 +27,7 @@ from gpu_nestcv.results.result import Result
 from gpu_nestcv.results.text import decimal, describe_value, short_names
 
 _MOST_LEVELS = 12  # more numbers than this are put into bins, unless they come from a grid
-_BINS = 8
+_BINS = 5
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,11 @@ def _levels(result: Result, landscape: Landscape, name: str) -> _Levels:
     is_sampled = result.design.searches.get(landscape.family) != "grid"
     if is_sampled and len(numbers) > _MOST_LEVELS:
         bins = np.array_split(np.array(numbers), _BINS)
-        words = {v: f"{some[0]:.3g} to {some[-1]:.3g}" for some in bins for v in some.tolist()}
+        words = {
+            v: f"{_rounded(some[0])} to {_rounded(some[-1])}"
+            for some in bins
+            for v in some.tolist()
+        }
     else:
         words = {number: describe_value(number) for number in numbers}
     labels = [words[value] if _is_finite(value) else describe_value(value) for value in values]
@@ -139,6 +143,10 @@ def _levels(result: Result, landscape: Landscape, name: str) -> _Levels:
     places = np.array([order[label] for label in labels])
     title = short_names(landscape.varied())[name]
     return _Levels(title, list(order), *np.split(places, [len(landscape.candidates)]))
+
+
+def _rounded(number: float) -> str:
+    return f"{number:.0f}" if 100 <= abs(number) < 1e6 else f"{number:.2g}"
 
 
 def _is_finite(value: Any) -> bool:

@@ -110,4 +110,6 @@ def _interval_method(result: Result) -> str:
 def _software(result: Result) -> Iterator[str]:
     versions = [f"{name} {version}" for name, version in result.design.versions.items()]
     yield f"Random choices without a seed of their own used seed {result.design.seed}."
+    if any(part.device == "cuda" for part in result.plan.parts):
+        yield "Fits ran on a GPU where they could."
     yield f"The software was {listed(versions)}."

@@ -115,7 +115,9 @@ def _predictions(result: Result) -> Iterator[Card]:
     plot, classes = result.plot, result.design.classes
     unweighted = " Every row counts once here, whatever its weight." * result.design.is_weighted
     if classes is None:
-        yield _figure("True against predicted", "The line is no error.", plot.predictions)
+        yield _figure(
+            "True against predicted", "A perfect model would lie on the line.", plot.predictions
+        )
         yield _figure("Residuals", "A slope or a fan is what the model misses.", plot.residuals)
         return
     if len(classes) == 2:
@@ -124,7 +126,7 @@ def _predictions(result: Result) -> Iterator[Card]:
         caption = "Each class against the rest, averaged over the outer splits."
     yield _figure("ROC", caption + unweighted, plot.roc)
     yield _figure("Precision and recall", caption + unweighted, plot.precision_recall)
-    caption = "Rows, summed over the outer splits." + unweighted
+    caption = "Counts of held-out rows, summed over the outer splits." + unweighted
     yield _figure("Confusion matrix", caption, plot.confusion, 3 if len(classes) <= 4 else 4.4)
     yield Card("By class", "Over all held-out predictions.", table=_by_class(result))
 
@@ -150,10 +152,9 @@ def _features(result: Result) -> Iterator[Card]:
     frequency = result.feature_frequency
     if frequency is not None:
         shown, plot = min(len(frequency), _TOP_FEATURES), result.plot.features
-        caption = (
-            f"The first {shown} of the {len(frequency):,} that were kept at least once. Each "
-            "split selected on its own training rows."
-        )
+        caption = "Each split selected on its own training rows."
+        if shown < len(frequency):
+            caption += f" These are the first {shown} of {len(frequency):,} kept at least once."
         yield _figure("Selected features", caption, plot, 1 + 0.17 * shown)
 
 
