@@ -171,15 +171,16 @@ def _decimal_mark(cells: pd.Series, spelling: Spelling) -> str:
 def read_labels(column: pd.Series, spelling: Spelling, *, as_written: bool = False) -> pd.Series:
     """Text, with NaN for missing cells. Spellings of one word become its commonest spelling."""
     cells = as_text(column)
-    spelt = {cell: tidy(cell) for cell in cells.value_counts().index}
+    spelt = {cell: tidy(cell) for cell in cells.unique()}
     missing = spelling.missing | ({""} if as_written else NEVER_A_LABEL)
     commonest: dict[str, str] = {}
-    labels = {
-        cell: label if as_written else commonest.setdefault(_word(label), label)
-        for cell, label in spelt.items()
+    labels = cells.astype(object).map(spelt)
+    meant = {
+        label: label if as_written else commonest.setdefault(_word(label), label)
+        for label in labels.value_counts().index
         if fold(label) not in missing
     }
-    return cells.astype(object).map(labels).astype(object)
+    return labels.map(meant).astype(object)
 
 
 def read_categories(column: pd.Series, spelling: Spelling) -> pd.Series:
@@ -194,4 +195,5 @@ def read_categories(column: pd.Series, spelling: Spelling) -> pd.Series:
 
 def _word(label: str) -> str:
     # In short codes the case can be the meaning: the letters a and A, the genotypes Aa and AA.
-    return fold(label) if len(label) > 2 or fold(label) in ("no", "ok") else label
+    word = label.removesuffix(".")
+    return fold(word) if len(word) > 2 or fold(word) in ("no", "ok") else word

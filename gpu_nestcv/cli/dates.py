@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import pandas as pd
 
-from gpu_nestcv.cli.cells import Spelling, fault, filled_cells, is_text, read_numbers
+from gpu_nestcv.cli.cells import (
+    TEXT,
+    Spelling,
+    cell_text,
+    fault,
+    filled_cells,
+    is_text,
+    read_numbers,
+)
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
@@ -33,15 +41,30 @@ def read_times(column: pd.Series, spelling: Spelling, order: str | None) -> pd.S
         return pd.to_datetime(column, utc=True).dt.tz_localize(None)
     cells = filled_cells(column, spelling) if is_text(column) else None
     if cells is None or cells.empty or not holds_dates(cells):
-        return read_numbers(column, spelling, "; or write dates as 2024-01-31")
+        return _sortable(read_numbers(column, spelling, "; or write dates as 2024-01-31"))
     is_year_last = cells.str.match(_YEAR_LAST).astype(bool)
-    others = cells[~is_year_last & _is_date(cells)].str.replace("[年月]", "-", regex=True)
+    has_no_month = cells.str.match(r"\d{4}\D(?:1[3-9]|[2-9]\d)").astype(bool)
+    others = cells[~is_year_last & ~has_no_month & _is_date(cells)]
+    others = others.str.replace("[年月]", "-", regex=True)
     times = _parse(others.str.replace("日|-$", "", regex=True))
     if is_year_last.any():
         times = pd.concat([times, _in_proven_order(cells[is_year_last], order)])
     if (is_stray := times.reindex(cells.index).isna()).any():
         raise ValueError(f"{fault(cells, is_stray)}, which is not a date. Write it as 2024-01-31.")
     return times.reindex(column.index).rename(column.name)
+
+
+def _sortable(numbers: pd.Series) -> pd.Series:
+    """31012024 and 1.2024 are numbers, but their order is not that of time."""
+    distinct = pd.Series(numbers.dropna().unique()[:100]).map(cell_text).astype(TEXT)
+    if (
+        len(distinct) > 2
+        and distinct.str.fullmatch(r"\d{1,4}\.?(?:19\d\d|20[0-4]\d)|\d\d?\.20\d").all()
+    ):
+        raise ValueError(
+            f"{fault(numbers, numbers.notna())}, with the year last. Write dates as 2024-01-31."
+        )
+    return numbers
 
 
 def _is_date(cells: pd.Series) -> pd.Series:

@@ -13,9 +13,10 @@ from pathlib import Path
 import chardet
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
-from gpu_nestcv.cli.cells import NOT_A_NUMBER, fold, proven_mark
+from gpu_nestcv.cli.cells import NOT_A_NUMBER, fold, is_number, proven_mark
 from gpu_nestcv.cli.header import HEAD_ROWS, column_names, header_position
 
 _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 gb18030 big5 cp932 cp949"
@@ -36,7 +37,9 @@ class Layout:
     decimal: str | None  # the mark that they prove
 
 
-def find_layout(path: Path, wanted: Collection[str], encoding: str | None) -> Layout:
+def find_layout(
+    path: Path, wanted: Collection[str], encoding: str | None, decimal: str | None
+) -> Layout:
     encoding = encoding or _encoding(path)
     with path.open(encoding=encoding, newline="") as file:
         lines = [line.removeprefix("\ufeff") for line in islice(file, HEAD_ROWS)]
@@ -53,13 +56,19 @@ def find_layout(path: Path, wanted: Collection[str], encoding: str | None) -> La
     if not any(_is_filled(row[min(width, len(header)) :]) for row in [header, *below]):
         header = [*header, *[""] * width][:width]
     head = [row for row in below if len(row) == len(header)]
-    decimal = proven_mark(cell for row in head for cell in row[:HEAD_ROWS])
+    decimal = decimal or proven_mark(cell for row in head for cell in row[:HEAD_ROWS])
     names = column_names(header)
     return Layout(path, encoding, separator, names, numbered[top][1], top + 2, head, decimal)
 
 
 def read_rows(layout: Layout, as_text: Collection[str] | None) -> tuple[pa.Table, np.ndarray]:
     """The cells and their row numbers. Columns `as_text`, or all if it is None, are not parsed."""
+    table, rows = _numbered_rows(layout, as_text)
+    _refuse_open_quotes(layout, table, rows)
+    return table, rows
+
+
+def _numbered_rows(layout: Layout, as_text: Collection[str] | None) -> tuple[pa.Table, np.ndarray]:
     if as_text is not None and (numeric := _plain_numbers(layout, as_text)):
         try:
             table = _read(layout, numeric, None)
@@ -143,6 +152,23 @@ def _read(
             decimal_point=layout.decimal or ".",
         ),
     )
+
+
+def _refuse_open_quotes(layout: Layout, table: pa.Table, rows: np.ndarray) -> None:
+    """A quote that is never closed swallows the next rows, and Arrow does not mind."""
+    for name, column in zip(layout.names, table.columns, strict=True):
+        if column.type != pa.string():
+            continue
+        for place in np.flatnonzero(compute.match_substring(column, "\n")):
+            lines = column[place].as_py().splitlines()[1:]
+            swallowed = [line.split(layout.separator) for line in lines]
+            if any(len(row) == len(layout.names) > 1 for row in swallowed[:1]) and all(
+                any(map(is_number, row)) for row in swallowed[:3]
+            ):
+                raise ValueError(
+                    f"Column {name!r} opens a quote in row {rows[place]} that runs on into the "
+                    "next rows. Close or delete it."
+                )
 
 
 def _last_filled(table: pa.Table) -> int:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from gpu_nestcv.cli.options import Question, Reading
 from gpu_nestcv.cli.roles import Data
-from gpu_nestcv.cli.writing import replacing
+from gpu_nestcv.results.files import write_whole
 
 RUN = "run.json"
 RESULT = "result.json"
@@ -34,8 +34,7 @@ _SHOWN_BY_DATA = {
 
 def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
     text = json.dumps({"format": kind, "version": _VERSION, **content}, indent=1)
-    with replacing(path) as draft:
-        draft.write_text(text + "\n", "utf-8")
+    write_whole(path, f"{text}\n".encode())
 
 
 def read_json(path: Path, kind: str) -> dict[str, Any] | None:

@@ -15,12 +15,12 @@ _UNIQUE = "a unique identifier"
 _COUNTER = "a row counter or identifier"
 
 _OWNER = (
-    "(subject|subj|patient|customer|client|user|participant|respondent|person|individual|student"
+    "(subject|subj|patient|customer|cust|client|user|participant|respondent|person|individual|student"
     "|member|employee|account|donor|speaker|animal|患者|病人|客户|用户|受试者)"
 )
 _ID_NAME = re.compile(
-    rf"(.* )?(id|uid|uuid|guid|identifier)|id( .*)?|pid|mrn|.*(编号|[^\x00-\x7f]id)"
-    rf"|{_OWNER} ?(id|no|nr|num|number|code|key|name|号)?"
+    rf"(.* )?(id|uid|uuid|guid|identifier)|id( .*)?|[eps]id|mrn|.*(编号|[^\x00-\x7f]id)"
+    rf"|{_OWNER} ?(id|no|nr|nbr|num|number|code|key|name|号)?"
 )
 _INDEX_NAME = re.compile(r"unnamed \d+|index( level \d+)?|row( ?(no|number|names?))?|no|nr|序号|")
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp)|date( .*)?|.*日期")
@@ -45,7 +45,7 @@ def numbers_are(name: str, numbers: np.ndarray) -> str | None:
     if distinct == len(values):
         return _COUNTER if is_named or distinct >= 10 else None
     if _ID_NAME.fullmatch(words):
-        return REPEATED if distinct > 1 else None
+        return REPEATED if distinct > 2 else None
     # The index of tables that were stacked restarts, and still tells them apart.
     return _COUNTER if words.startswith(("unnamed", "index level")) else None
 
@@ -56,7 +56,7 @@ def labels_are(name: str, labels: pd.Series) -> str | None:
     levels, rows = counts.index[:1000], int(counts.sum())
     if not rows:
         return "empty"
-    if is_id_name(name) and len(counts) > 1:
+    if is_id_name(name) and len(counts) > 2:  # not a student, yes or no
         return _UNIQUE if len(counts) == rows else REPEATED
     is_varied = len(counts) > 50 or 2 * len(counts) > len(labels)
     if (

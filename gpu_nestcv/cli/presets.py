@@ -65,7 +65,7 @@ def _svm(size: Size) -> tuple[Any, Grid]:
     # C, epsilon and tol are all in the units of the target.
     epsilon, tol = _rounded([0.2, 1e-3], size.unit)
     grid = {"C": _rounded([0.3, 3, 30], size.unit), "gamma": gammas}
-    return svm.SVR(epsilon=epsilon, tol=tol), grid
+    return svm.SVR(epsilon=epsilon, tol=min(tol, 1e-2)), grid
 
 
 def _forest(size: Size) -> tuple[Any, Grid]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from gpu_nestcv.cli.options import PredictOptions, Question, Task
 from gpu_nestcv.cli.roles import Data
 from gpu_nestcv.cli.searches import imputer
 from gpu_nestcv.cli.table import Table, read_table
-from gpu_nestcv.cli.writing import beside, check_new_file, replacing, write_table
+from gpu_nestcv.cli.writing import beside, check_new_file, write_table
+from gpu_nestcv.results.files import write_whole
 
 _FORMAT = "gpu-nestcv model"
 
@@ -32,8 +34,9 @@ def save_model(out: Path, result: Result, question: Question, data: Data) -> Non
     model = pipeline[-1]
     if isinstance(model, CodedLabels):
         pipeline.steps[-1] = ("model", model.estimator_)
-    with replacing(out / folder.MODEL) as draft:
-        joblib.dump(pipeline, draft, compress=1)
+    pickled = BytesIO()
+    joblib.dump(pipeline, pickled, compress=1)
+    write_whole(out / folder.MODEL, pickled.getvalue())
     levels = {name: sorted(data.X[name].dropna().unique()) for name in data.categories}
     content = {
         "scikit_learn": sklearn.__version__,

@@ -27,7 +27,7 @@ from gpu_nestcv.cli.header import (
 )
 from gpu_nestcv.cli.options import Reading
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 _PARQUET = (".parquet", ".pq")
 _TOTAL = re.compile(
     r"((grand |sub)?totals?|sum|mean|average|summe|gesamt|合计|总计|合計|平均|итого) ?:?"
@@ -56,38 +56,34 @@ def read_table(
     if not path.is_file():
         raise ValueError(f"{path} is a folder." if path.is_dir() else f"There is no file {path}.")
     remarks: list[str] = []
-    decimal: str | None = "."
+    suffix, decimal = path.suffix.lower(), _MARKS.get(reading.decimal or "")
     try:
-        if path.suffix.lower() in _PARQUET:
+        if suffix in _PARQUET:
             frame = _read_parquet(path)
-        elif path.suffix.lower() in _WORKBOOKS:
+        elif suffix in _WORKBOOKS:
             frame = _read_workbook(path, reading.sheet, wanted, remarks)
         else:
-            frame, decimal = _read_delimited(path, reading.encoding, wanted, as_text, remarks)
+            frame, decimal = _read_delimited(
+                delimited.find_layout(path, wanted, reading.encoding, decimal), as_text, remarks
+            )
     except (UnicodeError, pa.ArrowInvalid) as error:
         is_encoding = isinstance(error, UnicodeError) or "UTF8" in str(error)
         cure = "If it is a CSV file, name its encoding, as in --encoding cp1252."
         raise ValueError(f"{path} cannot be read. {cure if is_encoding else error}") from error
-    if path.suffix.lower() in _PARQUET + _WORKBOOKS:
-        text = (column for _, column in frame.head(HEAD_ROWS).items() if is_text(column))
-        decimal = proven_mark(cell for column in text for cell in column)
+    if decimal is None and suffix in _PARQUET + _WORKBOOKS:
+        decimal = proven_mark(frame.head(HEAD_ROWS).select_dtypes(TEXT).to_numpy().ravel())
     frame = _without_blanks(frame)
-    if path.suffix.lower() not in _PARQUET:
+    if suffix not in _PARQUET:
         frame = _without_footer(frame, remarks)
     if frame.empty:
         raise ValueError(f"{path} has no rows of data.")
     missing = frozenset(map(fold, reading.missing or ()))
-    return Table(frame, Spelling(missing, _MARKS.get(reading.decimal or "", decimal)), remarks)
+    return Table(frame, Spelling(missing, decimal), remarks)
 
 
 def _read_delimited(
-    path: Path,
-    encoding: str | None,
-    wanted: Collection[str],
-    as_text: Collection[str] | None,
-    remarks: list[str],
+    layout: delimited.Layout, as_text: Collection[str] | None, remarks: list[str]
 ) -> tuple[pd.DataFrame, str | None]:
-    layout = delimited.find_layout(path, wanted, encoding)
     if not codecs.lookup(layout.encoding).name.startswith("utf"):
         remarks.append(f"read as {layout.encoding}")
     cells, rows = delimited.read_rows(layout, as_text)
@@ -137,7 +133,7 @@ def _read_workbook(
     try:
         with CalamineWorkbook.from_path(path) as book:
             names = [Names(book.sheet_names, "sheet").find(sheet)] if sheet else book.sheet_names
-            sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+            sheets = {n: _rows(book.get_sheet_by_name(n, load_merged_cells=True)) for n in names}
     except CalamineError as error:
         raise ValueError(f"{path} cannot be read as a workbook. {error}") from error
     heads = {
@@ -158,6 +154,14 @@ def _read_workbook(
     columns = zip(column_names(heads[name][top]), zip(*body, strict=True), strict=False)
     frame = pd.DataFrame({title: _workbook_column(cells) for title, cells in columns})
     return frame.set_axis(top + 2 + np.arange(len(body)))
+
+
+def _rows(sheet: Any) -> list[list[Any]]:
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:  # a cell that spans rows speaks for each
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _workbook_column(cells: Sequence[Any]) -> pd.Series:

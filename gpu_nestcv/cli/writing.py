@@ -1,28 +1,18 @@
-"""Write tables and files. Text stays text, and a file appears whole or not at all."""
+"""Write tables. Text stays text, and no file of the user's is overwritten."""
 
 from __future__ import annotations
 
 import csv
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import pandas as pd
 
 from gpu_nestcv.cli.cells import fold, is_number
+from gpu_nestcv.results.files import write_whole
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Where to write what takes the place of `path` once it is complete."""
-    with TemporaryDirectory(prefix=".writing-", dir=path.parent) as folder:
-        yield Path(folder, path.name)
-        Path(folder, path.name).replace(path)
 
 
 def check_new_file(
@@ -50,15 +40,12 @@ def write_table(frame: pd.DataFrame, path: Path | None) -> None:
     """To standard output if there is no path."""
     if path is None:
         sys.stdout.flush()
-        _write_text(frame, sys.stdout.buffer, ",", "utf-8")
-        return
-    with replacing(path) as draft:
-        if path.suffix.lower() == ".parquet":
-            frame.to_parquet(draft, index=False)
-        else:  # Excel needs the byte-order mark to read UTF-8
-            is_ascii = all(text.isascii() for text in _texts(frame))
-            encoding = "utf-8" if is_ascii else "utf-8-sig"
-            _write_text(frame, draft, _SEPARATORS[path.suffix.lower()], encoding)
+        sys.stdout.buffer.write(_delimited(frame, ",").encode())
+    elif path.suffix.lower() == ".parquet":
+        write_whole(path, frame.to_parquet(index=False))
+    else:  # Excel needs the byte-order mark to read UTF-8
+        text = _delimited(frame, _SEPARATORS[path.suffix.lower()])
+        write_whole(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))
 
 
 def _text_columns(frame: pd.DataFrame) -> list[str]:
@@ -71,7 +58,7 @@ def _texts(frame: pd.DataFrame) -> Iterator[str]:
         yield from map(str, frame[name].unique())
 
 
-def _write_text(frame: pd.DataFrame, target: Any, separator: str, encoding: str) -> None:
+def _delimited(frame: pd.DataFrame, separator: str) -> str:
     safe = frame.copy(deep=False)
     for name in _text_columns(frame):
         safe[name] = frame[name].map(_inert, na_action="ignore")
@@ -79,7 +66,7 @@ def _write_text(frame: pd.DataFrame, target: Any, separator: str, encoding: str)
     # Where a spreadsheet splits at semicolons, an unquoted one could start a formula.
     has_semicolon = any(";" in text or "\r" in text for text in _texts(frame))
     quoting = csv.QUOTE_NONNUMERIC if has_semicolon else csv.QUOTE_MINIMAL
-    safe.to_csv(target, sep=separator, index=False, encoding=encoding, quoting=quoting)
+    return safe.to_csv(sep=separator, index=False, quoting=quoting)
 
 
 def _inert(cell: object) -> str:

@@ -1,0 +1,62 @@
+"""Run each sweep that has a CUDA form on a tiny problem, on the GPU and on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC, SVR
+
+from gpu_nestcv.backend import CPU, Backend
+from gpu_nestcv.sweeps import SWEEPS
+from gpu_nestcv.sweeps.base import Problem, Resources, Rows
+
+MODELS = (
+    SVC(tol=1e-5),
+    SVR(tol=1e-5),
+    RandomForestClassifier(4, random_state=0),
+    RandomForestRegressor(4, random_state=0),
+    KNeighborsClassifier(metric="manhattan"),
+    LogisticRegression(),
+    Ridge(),
+    ElasticNet(0.01),
+)
+_TOLERANCE = 1e-3
+_TRAIN_ROWS, _ROWS, _COLUMNS = 90, 120, 5
+_MAX_BYTES = 2**28
+
+
+def disagreement(model: Any, cuda: Backend) -> str | None:
+    """What is wrong with the GPU's answer, or None."""
+    expected = _answer(model, CPU)
+    try:
+        gap = float(np.abs(_answer(model, cuda) - expected).max())
+    except Exception as error:  # a kernel that does not compile or launch is what we look for
+        return f"{type(error).__name__}: {error}"
+    return None if gap <= _TOLERANCE else f"differs from the CPU by {gap:.3g}"
+
+
+def _answer(model: Any, backend: Backend) -> np.ndarray:
+    X = np.random.default_rng(0).normal(size=(_ROWS, _COLUMNS))
+    y = X[:_TRAIN_ROWS, 0] + np.sin(2 * X[:_TRAIN_ROWS, 1])
+    methods = ("predict_proba", "decision_function", "predict")
+    method = next(name for name in methods if hasattr(model, name))
+    classifies = is_classifier(model)
+    problem = Problem(
+        models=(model, model),  # a sweep may leave a lone model to scikit-learn
+        train=Rows(backend.to_device(X[:_TRAIN_ROWS])),
+        y=backend.to_device(np.digitize(y, [-0.5, 0.5]).astype(np.int32) if classifies else y),
+        weights=None,
+        evaluation=Rows(backend.to_device(X[_TRAIN_ROWS:])),
+        classes=np.arange(3) if classifies else None,
+        methods=frozenset([method]),
+    )
+    sweep = next(sweep for sweep in SWEEPS if sweep.serves(model))
+    (outcome,) = sweep.run([problem], Resources(backend, _MAX_BYTES))
+    for reason in (*outcome.declined.values(), *outcome.failed.values()):
+        raise RuntimeError(f"the {sweep.name} sweep gave up on {backend.device}: {reason}")
+    return backend.to_host(outcome.responses[method])
