@@ -1,30 +1,32 @@
-"""Answer requests: plan, pack, execute, and put each report in its place."""
+"""Answer requests: plan, look in the journal, pack, execute, and put each report in its place."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, Protocol
 
+from gpu_nestcv.engine.journal import Journal
+from gpu_nestcv.engine.keys import Keys
 from gpu_nestcv.engine.packer import Batch, pack
 from gpu_nestcv.engine.plan import Ledger
 from gpu_nestcv.engine.planner import Planner
-from gpu_nestcv.engine.progress import progress_bar
-from gpu_nestcv.engine.reports import Report
+from gpu_nestcv.engine.progress import Progress, progress_bar
+from gpu_nestcv.engine.records import Records
+from gpu_nestcv.engine.remote import Remote
+from gpu_nestcv.engine.reports import Finished, Report
 from gpu_nestcv.engine.settings import Preferences, Settings
-from gpu_nestcv.engine.threads import Threads
-from gpu_nestcv.engine.worker import Finished
+from gpu_nestcv.engine.threads import Deliver, Threads
+from gpu_nestcv.engine.units import Unit
 from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.protocol.requests import Answer, Request
 from gpu_nestcv.protocol.tuning import Tuning
 
 
 class Executor(Protocol):
-    workers: int
-
-    def run(self, batches: Sequence[Batch]) -> Iterator[Finished]:
-        """Every unit once, in any order."""
+    def run(self, batches: Sequence[Batch], deliver: Deliver) -> None:
+        """Deliver every unit once, in any order, and those of the batches that this returns."""
 
 
 class Driver:
@@ -33,14 +35,17 @@ class Driver:
         planner: Planner,
         settings: Settings,
         executor: Executor,
-        advance: Callable[[float], None],
+        progress: Progress,
+        records: Records | None = None,
     ) -> None:
         self.ledger = Ledger()
         self._planner = planner
         self._settings = settings
         self._executor = executor
-        self._advance = advance
+        self._progress = progress
+        self._records = records
         self._warnings: dict[tuple[type[Warning], str], None] = {}
+        self._asked: list[tuple[Request, Answer]] = []
 
     def tune(self, tunings: Sequence[Tuning]) -> None:
         """Run searches side by side, their requests pooled, until each has its winner."""
@@ -50,21 +55,49 @@ class Driver:
                 tuning.tell(answer)
 
     def answer(self, requests: Sequence[Request]) -> list[Answer]:
-        answers = [Answer.blank(request) for request in requests]
+        self._asked = [(request, Answer.blank(request)) for request in requests]
         units = self._planner.units(requests, self._settings)
-        for finished in self._executor.run(pack(units, self._settings, self._executor.workers)):
-            for report in finished.reports:
-                number, _ = report.address
-                _enter(report, answers[number])
-                self.ledger.record(requests[number], report, finished.unit.cost)
-                self._warnings.update(dict.fromkeys(report.warnings))
-            self._advance(finished.unit.cost.seconds)
-        return answers
+        self._executor.run(pack(self._not_recalled(units), self._settings), self._deliver)
+        return [answer for _, answer in self._asked]
 
     def repeat_warnings(self) -> None:
         """Give the caller each warning of their own code once, not once for every fit."""
         for category, text in self._warnings:
             warnings.warn(text, category, stacklevel=3)
+
+    def _not_recalled(self, units: Iterable[Unit]) -> list[Unit]:
+        """Enter what the journal holds, and return the rest."""
+        left: list[Unit] = []
+        for unit in units:
+            if self._records and (finished := self._records.recall(unit)):
+                self._progress.revise(-unit.cost.seconds)
+                left += self._not_recalled(self._enter(finished))
+            else:
+                left.append(unit)
+        return left
+
+    def _deliver(self, finished: Finished) -> list[Batch]:
+        if self._records:
+            self._records.keep(finished)
+        further = self._enter(finished)
+        self._progress(finished.unit.cost.seconds)
+        if not further or finished.goes_on:
+            return []
+        return pack(self._not_recalled(further), self._settings)
+
+    def _enter(self, finished: Finished) -> list[Unit]:
+        """Returns the units for those of its candidates that are still to be fitted."""
+        unit, report = finished.unit, finished.report
+        if finished.lacked_memory:
+            further = self._planner.smaller(unit, finished.lacked_memory, self._settings)
+        else:
+            request, answer = self._asked[unit.address[0]]
+            _fill_in(answer, report)
+            self.ledger.record(request, report, unit.cost)
+            self._warnings.update(dict.fromkeys(report.warnings))
+            further = finished.successors()
+        self._progress.revise(sum(unit.cost.seconds for unit in further))
+        return further
 
 
 @contextmanager
@@ -72,14 +105,22 @@ def open_driver(
     data: Dataset, planner: Planner, settings: Settings, preferences: Preferences, seconds: float
 ) -> Iterator[Driver]:
     """`seconds` is the guessed cost of all that the driver will be asked, for the progress bar."""
-    with (
-        Threads(data, settings) as executor,
-        progress_bar(preferences.progress, seconds) as advance,
-    ):
-        yield Driver(planner, settings, executor, advance)
+    with ExitStack() as scope:
+        records = None
+        if preferences.checkpoint is not None:
+            keys = Keys(data, settings, planner.ingredients())
+            journal = scope.enter_context(closing(Journal(preferences.checkpoint)))
+            records = Records(journal, keys, data)
+        progress = scope.enter_context(progress_bar(preferences.progress, seconds))
+        executor: Any
+        if preferences.client is None:
+            executor = Threads(data, settings)
+        else:
+            executor = Remote(preferences.client, data, settings, planner.ingredients())
+        yield Driver(planner, settings, scope.enter_context(executor), progress, records)
 
 
-def _enter(report: Report, answer: Answer) -> None:
+def _fill_in(answer: Answer, report: Report) -> None:
     _, split = report.address
     candidates = list(report.positions)
     answer.scores[:, candidates, split] = report.scores

@@ -1,189 +1,190 @@
-"""Cut requests into units: one training set, one prefix, and candidates that share work."""
+"""Cut requests into units, and give each the first way that fits in memory."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from sklearn.utils import get_tags
-
 from gpu_nestcv.backend import Device
+from gpu_nestcv.engine.routes import Means, Routes, bars_sweeps, only_generic, routes_for
 from gpu_nestcv.engine.settings import Settings
+from gpu_nestcv.engine.units import Group, Size, Wanted
+from gpu_nestcv.engine.units import Unit as Unit
 from gpu_nestcv.protocol.candidates import Candidate
 from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.protocol.metrics import Metric
 from gpu_nestcv.protocol.requests import Request
 from gpu_nestcv.protocol.splits import Split
-from gpu_nestcv.steps import array_form, output_columns
-from gpu_nestcv.steps.base import ArrayStep
+from gpu_nestcv.steps import output_columns
 from gpu_nestcv.sweeps import GENERIC, SWEEPS
-from gpu_nestcv.sweeps.base import Cost, Shape, Sweep, invalid_parameters
+from gpu_nestcv.sweeps.base import Cost, Shape, Sweep
+from gpu_nestcv.sweeps.cuml import is_cuml_installed
+
+_Way = tuple[Sweep, Device, str | None]
 
 
-@dataclass(frozen=True, eq=False)
-class Group:
-    """Candidates with one prefix that one sweep serves together."""
-
-    candidates: tuple[Candidate, ...]
-    positions: tuple[int, ...]  # in the request
-    sweep: Sweep
-    reason: str | None  # why no faster sweep serves them
-
-    @property
-    def prefix(self) -> tuple[Any, ...]:
-        return self.candidates[0].prefix
-
-    @property
-    def models(self) -> tuple[Any, ...]:
-        return tuple(candidate.model for candidate in self.candidates)
-
-    @cached_property
-    def is_pairwise(self) -> bool:
-        """Whether X is a square matrix over rows, as for a precomputed kernel."""
-        first = self.candidates[0].steps[0]
-        return hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.pairwise
-
-    @cached_property
-    def array_forms(self) -> tuple[ArrayStep | None, ...]:
-        """For each step of the prefix, its array form if it has one."""
-        return tuple(map(array_form, self.prefix))
-
-    def generic(self, member: int, reason: str) -> Group:
-        """One of the candidates, left to the user's own estimator."""
-        return Group((self.candidates[member],), (self.positions[member],), GENERIC, reason)
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """What a request wants of each fit."""
-
-    metrics: tuple[Metric, ...]
-    keep_predictions: bool
-    score_training_rows: bool
-    exact: bool  # scikit-learn's own code for every step and every score
-
-
-@dataclass(frozen=True, eq=False)
-class Unit:
-    address: tuple[int, int]  # the request among those run together, and the split in the request
-    split: Split
-    group: Group
-    wanted: Wanted
-    device: Device
-    cost: Cost
+class JobTooLargeError(MemoryError, ValueError):
+    """No way of running the job fits in the memory that it may use."""
 
 
 class Planner:
     def __init__(self, data: Dataset) -> None:
         self._data = data
+        cells = data.n_rows * data.n_columns
+        self._density = getattr(data.X, "nnz", cells) / cells
+        self._cell_bytes = min(8, getattr(getattr(data.X, "dtype", None), "itemsize", 8))
         self._groups: dict[Hashable, list[Group]] = {}
-        self._routes: dict[Any, tuple[Sweep, str | None]] = {}
-        self._costs: dict[Hashable, Cost] = {}
+        self._routes: dict[Hashable, Routes] = {}
+        self._prices: dict[Hashable, tuple[Size, Cost]] = {}
+        self._metrics: dict[Metric, None] = {}
 
     def units(self, requests: Sequence[Request], settings: Settings) -> list[Unit]:
         units: list[Unit] = []
+        exact = settings.engine == "sklearn"
         for number, request in enumerate(requests):
-            exact = settings.engine == "sklearn"
+            self._metrics.update(dict.fromkeys(request.metrics))
+            groups = self._grouped(request, _means(settings))
             wanted = Wanted(
                 request.metrics, request.keep_predictions, request.score_training_rows, exact
             )
             for position, split in enumerate(request.splits):
-                for group in self._grouped(request, settings.engine):
-                    units += self._units((number, position), split, group, wanted, settings)
+                for group in groups:
+                    price = self._price(group, split, wanted.score_training_rows)
+                    unit = Unit((number, position), split, group, wanted, *price)
+                    units += self._within_memory(unit, settings)
+        return units
+
+    def smaller(self, unit: Unit, reason: str, settings: Settings) -> list[Unit]:
+        """The candidates of a unit that needs too much memory, on their next way."""
+        units: list[Unit] = []
+        for group in self._next_groups(unit.group, reason, settings):
+            size, cost = self._price(group, unit.split, unit.wanted.score_training_rows)
+            units += self._within_memory(replace(unit, group=group, size=size, cost=cost), settings)
+        if not units:
+            raise _too_large(unit, unit.cost.bytes, reason)
         return units
 
     def sweepable_seconds(self, requests: Sequence[Request], engine: str) -> float:
         """The guessed time, on one core, of the work that a GPU could take."""
+        means = Means(engine, "cuda", is_cuml_installed())
         return sum(
-            self._cost(group, split, False, "cpu").seconds
+            self._price(group, split, request.score_training_rows)[1].seconds
             for request in requests
-            for group in self._grouped(request, engine)
-            if "cuda" in group.sweep.devices
+            for group in self._grouped(request, means)
+            if group.device == "cuda"
             for split in request.splits
         )
 
-    def _units(
-        self, address: tuple[int, int], split: Split, group: Group, wanted: Wanted, how: Settings
-    ) -> Iterator[Unit]:
-        device: Device = how.device if how.device in group.sweep.devices else "cpu"
-        cost = self._cost(group, split, wanted.score_training_rows, device)
-        reason = over_budget(group.sweep, cost, how.max_bytes[device])
-        # Other steps may narrow X, so there the worker decides.
-        if reason and all(group.array_forms):
-            for member in range(len(group.candidates)):
-                yield from self._units(address, split, group.generic(member, reason), wanted, how)
+    def ingredients(self) -> list[Any]:
+        """Every step and metric of the requests so far."""
+        groups = (group for some in self._groups.values() for group in some)
+        steps = {id(s): s for group in groups for one in group.candidates for s in one.steps}
+        return [*steps.values(), *self._metrics]
+
+    def _within_memory(self, unit: Unit, settings: Settings) -> Iterator[Unit]:
+        group = unit.group
+        if group.is_generic:
+            rows = unit.split.n_train + unit.split.n_test
+            if (needed := self._bytes_of(rows)) > settings.ceiling["cpu"]:
+                raise _too_large(unit, needed, _has_only(settings, "cpu", "one copy of its rows"))
+            yield unit
+        elif unit.device == "cuda" and self._bytes_of(self._data.n_rows) > settings.ceiling["cuda"]:
+            if settings.insists_on_gpu:
+                needed = self._bytes_of(self._data.n_rows)
+                raise _too_large(unit, needed, _has_only(settings, "cuda", "X alone"))
+            yield from self.smaller(unit, "X does not fit in the GPU's memory", settings)
+        elif reason := over_budget(group, unit.cost.bytes - unit.size.prefix_bytes, settings):
+            after = self._next_groups(group, reason, settings)
+            if all(group.array_forms) or (after and after[0].sweep in SWEEPS):
+                yield from self.smaller(unit, reason, settings)
+            else:
+                # The user's steps may narrow X or keep it sparse, so the worker decides.
+                held = min(int(unit.cost.bytes * self._density), settings.max_bytes[unit.device])
+                yield replace(unit, cost=Cost(unit.cost.seconds, held))
         else:
-            held = self._prefix_bytes(group, split)
-            yield Unit(
-                address, split, group, wanted, device, replace(cost, bytes=cost.bytes + held)
-            )
+            yield unit
 
-    def _cost(self, group: Group, split: Split, with_training: bool, device: Device) -> Cost:
-        eval_rows = split.n_test + with_training * split.n_train
-        key = (group, split.n_train, eval_rows, device)
-        if key not in self._costs:
-            columns = self._widths(group)[-1]
-            shape = Shape(split.n_train, eval_rows, columns, self._data.n_classes)
-            self._costs[key] = group.sweep.cost(group.models, shape, device)
-        return self._costs[key]
+    def _bytes_of(self, rows: int) -> int:
+        return int(rows * self._data.n_columns * self._density * self._cell_bytes)
 
-    def _widths(self, group: Group) -> list[int]:
-        widths = [self._data.n_columns]
-        for step in group.prefix:
-            widths.append(output_columns(step, widths[-1]))
-        return widths
+    def _price(self, group: Group, split: Split, with_training: bool) -> tuple[Size, Cost]:
+        key = (group, split.n_train, split.n_test, with_training)
+        if key not in self._prices:
+            widths = [self._data.n_columns]
+            for step in group.prefix:
+                widths.append(output_columns(step, widths[-1]))
+            eval_rows = split.n_test + with_training * split.n_train
+            shape = Shape(split.n_train, eval_rows, widths[-1], self._data.n_classes)
+            held = 8 * (split.n_train + eval_rows) * sum(widths) * self._density
+            size = Size(shape, self._density, int(held))
+            self._prices[key] = size, size.cost(group)
+        return self._prices[key]
 
-    def _prefix_bytes(self, group: Group, split: Split) -> int:
-        """The split's rows of X, and what each step makes of them."""
-        stored = getattr(self._data.X, "nnz", self._data.n_rows * self._data.n_columns)
-        density = stored / (self._data.n_rows * self._data.n_columns)
-        return int(8 * (split.n_train + split.n_test) * sum(self._widths(group)) * density)
-
-    def _grouped(self, request: Request, engine: str) -> list[Group]:
-        barred = _bars_sweeps(request, engine)
-        key = (request.candidates, barred)
+    def _grouped(self, request: Request, means: Means) -> list[Group]:
+        barred = bars_sweeps(request, means.engine)
+        key = (request.candidates, barred or means)
         if key not in self._groups:
-            members: dict[tuple[Sweep, str | None, Hashable], list[int]] = defaultdict(list)
-            for position, candidate in enumerate(request.candidates):
-                sweep, reason = (GENERIC, barred) if barred else self._route(candidate)
-                alone = position if sweep is GENERIC else None
-                shared = (*map(id, candidate.prefix), sweep.share_key(candidate.model), alone)
-                members[sweep, reason, shared].append(position)
-            self._groups[key] = [
-                Group(tuple(request.candidates[p] for p in positions), tuple(positions), *route[:2])
-                for route, positions in members.items()
+            routes = [
+                only_generic(barred) if barred else self._routes_for(candidate, means)
+                for candidate in request.candidates
             ]
+            ways = [(*route.ways[0], route.reason) for route in routes]
+            self._groups[key] = _share(request.candidates, range(len(ways)), ways)
         return self._groups[key]
 
-    def _route(self, candidate: Candidate) -> tuple[Sweep, str | None]:
-        if candidate not in self._routes:
-            self._routes[candidate] = _route(candidate.model)
-        return self._routes[candidate]
+    def _next_groups(self, group: Group, reason: str, settings: Settings) -> list[Group]:
+        """Empty if there is no other way."""
+        key = (group, reason)
+        if key not in self._groups:
+            ways: list[_Way] = []
+            for candidate in group.candidates:
+                known = self._routes_for(candidate, _means(settings)).ways
+                later = known[known.index((group.sweep, group.device)) + 1 :]
+                if not later:
+                    return []
+                ways.append((*later[0], reason))
+            self._groups[key] = _share(group.candidates, group.positions, ways)
+        return self._groups[key]
+
+    def _routes_for(self, candidate: Candidate, means: Means) -> Routes:
+        if (candidate, means) not in self._routes:
+            self._routes[candidate, means] = routes_for(candidate.model, means)
+        return self._routes[candidate, means]
 
 
-def _route(model: Any) -> tuple[Sweep, str | None]:
-    for sweep in SWEEPS:
-        if sweep.serves(model):
-            reason = invalid_parameters(model) or sweep.decline(model)
-            return (GENERIC, reason) if reason else (sweep, None)
-    return GENERIC, f"{type(model).__name__} has no sweep"
-
-
-def _bars_sweeps(request: Request, engine: str) -> str | None:
-    if engine == "sklearn":
-        return 'engine="sklearn"'
-    if request.as_given:
-        return "an estimator that is no grid or randomized search is fitted as it is"
-    for metric in request.metrics:
-        if metric.needs_model:
-            return f"the scorer {metric.name!r} needs a fitted estimator, unlike a make_scorer"
-    return None
-
-
-def over_budget(sweep: Sweep, cost: Cost, max_bytes: int) -> str | None:
-    if sweep is GENERIC or cost.bytes <= max_bytes:
+def over_budget(group: Group, n_bytes: int, settings: Settings) -> str | None:
+    if group.is_generic or n_bytes <= settings.max_bytes[group.device]:
         return None
-    return f"the {sweep.name} sweep needs more memory than max_memory allows"
+    where = "GPU memory" if group.device == "cuda" else "memory"
+    return f"the {group.sweep.name} sweep needs more {where} than max_memory allows"
+
+
+def _means(settings: Settings) -> Means:
+    return Means(settings.engine, settings.device, settings.has_cuml)
+
+
+def _share(
+    candidates: Sequence[Candidate], positions: Iterable[int], ways: Sequence[_Way]
+) -> list[Group]:
+    """Put together the candidates that go the same way and share work."""
+    members: dict[tuple[_Way, Hashable], dict[int, Candidate]] = defaultdict(dict)
+    for candidate, position, way in zip(candidates, positions, ways, strict=True):
+        sweep = way[0]
+        shared = position if sweep is GENERIC else sweep.share_key(candidate.model)
+        members[way, (*map(id, candidate.prefix), shared)][position] = candidate
+    return [Group(tuple(some.values()), tuple(some), *way) for (way, _), some in members.items()]
+
+
+def _has_only(settings: Settings, device: Device, what: str) -> str:
+    memory = "GPU memory" if device == "cuda" else "memory"
+    return f"that is {what}, and it may use {settings.ceiling[device]:,} bytes of {memory}"
+
+
+def _too_large(unit: Unit, needed: int, why: str) -> JobTooLargeError:
+    cure = 'Use device="cpu"' if unit.device == "cuda" else "Free some memory or raise max_memory"
+    return JobTooLargeError(
+        f"A fit of {type(unit.group.models[0]).__name__} needs at least {needed:,} bytes "
+        f"({needed / 2**20:,.1f} MiB): {why}. {cure}, or use fewer rows or columns."
+    )

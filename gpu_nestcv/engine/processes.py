@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import signal
 import tempfile
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -13,13 +15,18 @@ import joblib
 import sklearn
 
 from gpu_nestcv.engine.packer import Batch
-from gpu_nestcv.engine.reports import Report
 from gpu_nestcv.engine.settings import Settings
-from gpu_nestcv.engine.worker import Finished, Worker
+from gpu_nestcv.engine.slices import Note, run_slice
+from gpu_nestcv.engine.units import Unit
+from gpu_nestcv.engine.worker import Worker
 from gpu_nestcv.protocol.data import Dataset
+from gpu_nestcv.sweeps.base import Cancelled
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _IDLE_SECONDS = 60
+# What a move to processes must save to be worth it. Starting them takes about two seconds.
+_COLD_SECONDS = 2.0
+_WARM_SECONDS = 0.2
 
 
 class Processes:
@@ -33,28 +40,25 @@ class Processes:
         self._lock = threading.Lock()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._pool: Any = None
+        self._is_closed = False
 
-    @staticmethod
-    def are_warm() -> bool:
-        import multiprocessing
-
-        return any(
-            type(p).__module__.startswith("loky.") for p in multiprocessing.active_children()
-        )
-
-    def run(self, batch: Batch) -> list[Finished]:
+    def run(self, batch: Batch) -> list[Note]:
         with self._lock:
+            if self._is_closed:
+                raise Cancelled
             if self._folder is None:
                 self._start()
-        assert self._folder is not None
-        task = self._pool.submit(_run, self._folder.name, batch, sklearn.get_config())
-        return [Finished(batch.units[position], reports) for position, reports in task.result()]
+            assert self._folder is not None
+            task = self._pool.submit(_run, self._folder.name, batch.units, sklearn.get_config())
+        return task.result()
 
     def close(self, *, kill: bool) -> None:
-        if kill and self._pool is not None:
-            self._pool.shutdown(wait=True, kill_workers=True)
-        if self._folder is not None:
-            self._folder.cleanup()
+        with self._lock:
+            self._is_closed = True
+            if kill and self._pool is not None:
+                self._pool.shutdown(wait=True, kill_workers=True)
+            if self._folder is not None:
+                self._folder.cleanup()
 
     def _start(self) -> None:
         from loky import get_reusable_executor
@@ -63,16 +67,69 @@ class Processes:
         data = replace(self._data, X=self._data.host_X())
         joblib.dump((data, self._settings), Path(self._folder.name, "run"))
         self._pool = get_reusable_executor(
-            self._settings.threads, timeout=_IDLE_SECONDS, env=_ONE_THREAD
+            self._settings.threads,
+            timeout=_IDLE_SECONDS,
+            env=_ONE_THREAD,
+            # A terminal sends Ctrl-C to every process, and the driver alone should answer it.
+            initializer=signal.signal,
+            initargs=(signal.SIGINT, signal.SIG_IGN),
         )
 
 
 @lru_cache(maxsize=1)
 def _worker(folder: str) -> Worker:
     # Mapped, so that all processes share one copy of the data.
-    return Worker(*joblib.load(Path(folder, "run"), mmap_mode="r"))
+    data, settings = joblib.load(Path(folder, "run"), mmap_mode="c")
+    return Worker(data, settings, settings.threads)
 
 
-def _run(folder: str, batch: Batch, config: dict[str, Any]) -> list[tuple[int, list[Report]]]:
-    with sklearn.config_context(**config):
-        return [(batch.units.index(done.unit), done.reports) for done in _worker(folder).run(batch)]
+def _run(folder: str, units: Sequence[Unit], config: dict[str, Any]) -> list[Note]:
+    return run_slice(_worker(folder), units, config)
+
+
+class GilWatch:
+    """Notices when threads that run the user's code spend their time waiting for each other."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._may_move = threads > 1
+        self._has_moved = False
+        self._wall = self._cpu = self._guessed = self._guessed_left = 0.0
+
+    def expect(self, batches: Sequence[Batch]) -> None:
+        units = (unit for batch in batches for unit in batch.units)
+        self._guessed_left += sum(unit.cost.seconds for unit in units if _runs_users_code(unit))
+
+    def give_up(self) -> None:
+        self._may_move = self._has_moved = False
+
+    def prefers_processes(self, unit: Unit) -> bool:
+        return self._has_moved and _runs_users_code(unit)
+
+    def record(self, unit: Unit, wall: float, cpu: float) -> None:
+        if not self._may_move or self._has_moved or not _runs_users_code(unit):
+            return
+        self._wall += wall
+        self._cpu += cpu
+        self._guessed += unit.cost.seconds
+        self._guessed_left -= unit.cost.seconds
+        if self._wall < 0.1 * self._threads or not self._guessed:
+            return
+        # Threads that take turns keep one core busy. Far less than that is waiting for other things.
+        busy = self._cpu / self._wall
+        if not 0.5 / self._threads < busy < 0.9:
+            return
+        seconds_lost = self._guessed_left / self._guessed * self._wall / self._threads * (1 - busy)
+        if seconds_lost > _COLD_SECONDS or (seconds_lost > _WARM_SECONDS and _is_pool_warm()):
+            self._has_moved = True
+
+
+def _runs_users_code(unit: Unit) -> bool:
+    group = unit.group
+    return unit.device == "cpu" and (group.sweep.takes == "anything" or not all(group.array_forms))
+
+
+def _is_pool_warm() -> bool:
+    import multiprocessing
+
+    return any(type(p).__module__.startswith("loky.") for p in multiprocessing.active_children())

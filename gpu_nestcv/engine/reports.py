@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpu_nestcv.backend import Backend, Device, take_rows
-from gpu_nestcv.engine.planner import Unit
 from gpu_nestcv.engine.tables import Tables
+from gpu_nestcv.engine.units import Unit
 from gpu_nestcv.fitting import describe_error
 from gpu_nestcv.protocol.candidates import with_steps
 from gpu_nestcv.protocol.scoring import Responses, call_scorer, score_responses
@@ -37,10 +37,29 @@ class Report:
 
 
 @dataclass(frozen=True)
+class Finished:
+    unit: Unit
+    report: Report  # on the candidates that are done
+    declined: dict[int, str] = field(default_factory=dict)  # the others, by place in the unit
+    goes_on: bool = False  # whether the worker fits those itself, next
+    lacked_memory: str | None = None  # if so nothing is done, and the planner finds another way
+
+    @classmethod
+    def too_large(cls, unit: Unit, reason: str) -> Finished:
+        scores = np.empty((len(unit.wanted.metrics), 0))
+        empty = Report(unit.address, (), unit.group.sweep.name, unit.device, None, scores)
+        return cls(unit, empty, lacked_memory=reason)
+
+    def successors(self) -> list[Unit]:
+        return [self.unit.left_to_estimator(*declined) for declined in self.declined.items()]
+
+
+@dataclass(frozen=True)
 class Fits:
     """An outcome, with what is needed to read it."""
 
     outcome: Outcome
+    rows: tuple[np.ndarray, np.ndarray]  # the split's training and evaluation rows
     classes: np.ndarray | None = None
     prefix: Sequence[Any] = ()  # the fitted steps before `outcome.fitted`
     selected: tuple[str, ...] | None = None
@@ -61,17 +80,17 @@ def report(unit: Unit, fits: Fits, tables: Tables, backend: Backend) -> Report:
     outcome, positions = fits.outcome, unit.group.positions
     kept = [member for member in range(len(positions)) if member not in outcome.declined]
     skip = {*outcome.declined, *outcome.failed}
-    train, test = unit.split.rows()
+    train, test = fits.rows
 
-    def responses(rows: np.ndarray, part: slice) -> Responses:
+    def responses(rows: np.ndarray, part: slice, is_held_out: bool) -> Responses:
         by_method = {name: answers[:, part] for name, answers in outcome.responses.items()}
-        return Responses(rows, by_method, fits.classes, skip)
+        return Responses(rows, by_method, fits.classes, skip, is_held_out)
 
-    held_out = responses(test, slice(len(test)))
+    held_out = responses(test, slice(len(test)), True)
     scores, failed = _scores(unit, fits, held_out, tables, backend)
     training_scores = None
     if unit.wanted.score_training_rows:
-        trained_on = responses(train, slice(len(test), None))
+        trained_on = responses(train, slice(len(test), None), False)
         training_scores = _scores(unit, fits, trained_on, tables, backend)[0][:, kept]
     predicted = [m for m in kept if m not in skip] if unit.wanted.keep_predictions else []
     return Report(
@@ -112,7 +131,7 @@ def _scores(
         model = with_steps(candidate.estimator(), iter([*fits.prefix, *fits.outcome.fitted]))
         X = take_rows(tables.as_given(), responses.rows)
         if unit.group.is_pairwise:
-            X = take_rows(X.T, unit.split.rows()[0]).T
+            X = take_rows(X.T, fits.rows[0]).T
         try:
             scores[position] = call_scorer(metric, model, X, tables.data, responses.rows)
         except MemoryError:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import joblib
 
-from gpu_nestcv.backend import CPU, Backend, Device, NoGpuError, backend_for, cuda_backend
+from gpu_nestcv.backend import CPU, Backend, Device, NoGpuError, cuda_backend
+from gpu_nestcv.engine.machines import ClusterError as ClusterError
+from gpu_nestcv.engine.machines import Machine, describe, survey
+from gpu_nestcv.sweeps.cuml import require_cuml
 
-# Starting CUDA and compiling its kernels takes about this long.
-_SECONDS_WORTH_A_GPU = 2.0
+# Of one core. The thread count has no say, as it would then change which device gives the scores.
+_SECONDS_WORTH_A_GPU = 10.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Preferences:
     def __post_init__(self) -> None:
         choices = {
             "device": ("auto", "cpu", "cuda"),
-            "engine": ("auto", "sklearn"),
+            "engine": ("auto", "cuml", "sklearn"),
             "progress": ("auto", True, False),
         }
         for name, allowed in choices.items():
@@ -40,9 +45,23 @@ class Preferences:
             raise ValueError(f"n_jobs must be a non-zero integer or None, not {self.n_jobs!r}.")
         if self.engine == "sklearn" and self.device == "cuda":
             raise ValueError('engine="sklearn" runs on the CPU, so device cannot be "cuda".')
+        if self.engine == "cuml" and self.device == "cpu":
+            raise ValueError('engine="cuml" runs on a GPU, so device cannot be "cpu".')
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise TypeError(f"checkpoint must be a file's path or None, not {self.checkpoint!r}.")
+        _read_bytes(self.max_memory)
 
     def backend_for_folds(self) -> Backend:
+        """With a client the GPUs are the workers', and this process may have none."""
+        if self.client is not None:
+            return CPU
+        if self.engine == "cuml":
+            require_cuml()
         return cuda_backend() if self.device == "cuda" else CPU
+
+    @property
+    def insists_on_gpu(self) -> bool:
+        return self.device == "cuda" or self.engine == "cuml"
 
     @property
     def threads(self) -> int:
@@ -55,44 +74,83 @@ class Settings:
     device: Device
     device_reason: str
     engine: str
-    threads: int
-    max_bytes: Mapping[Device, int]  # the working memory of the host, and of the GPU if it is used
+    max_bytes: Mapping[Device, int]  # working memory of a process, and of its GPU if that is used
+    ceiling: Mapping[Device, int]  # a job that needs more than this is refused
+    machines: tuple[Machine, ...]  # this process, or the workers that the cluster had at the start
+    insists_on_gpu: bool = False
+
+    @property
+    def threads(self) -> int:
+        return sum(machine.threads for machine in self.machines)
+
+    @property
+    def has_cuml(self) -> bool:
+        return all("cuml" in machine.versions for machine in self.machines)
 
 
 def settle(preferences: Preferences, sweepable_seconds: float, is_on_gpu: bool) -> Settings:
     """`sweepable_seconds` is the guessed time, on one core, of the work that a GPU could take."""
-    device, reason = _device(preferences, sweepable_seconds, is_on_gpu)
-    budgets: dict[Device, int] = {"cpu": _budget(preferences.max_memory, "cpu")}
-    budgets[device] = _budget(preferences.max_memory, device)
-    return Settings(device, reason, preferences.engine, preferences.threads, budgets)
+    client, needs_cuml = preferences.client, preferences.engine == "cuml"
+    device, reason = _wish(preferences, sweepable_seconds, is_on_gpu and client is None)
+    if client is None:
+        machines = [describe(preferences.threads, device == "cuda", needs_cuml)]
+    elif not (machines := survey(client, device == "cuda", needs_cuml)):
+        raise ClusterError("No worker of the cluster answers.")
+    for machine in machines:
+        if machine.gpu_fault:
+            cause, with_cure = machine.gpu_fault
+            where = f" on the worker {machine.name}" if machine.name else ""
+            if preferences.insists_on_gpu:
+                raise NoGpuError(f"The GPU cannot be used{where}. {with_cure}")
+            device, reason = "cpu", f"no working GPU{where}: {cause}"
+    free = _free_bytes(machines, device)
+    if (asked := _read_bytes(preferences.max_memory)) is None:
+        budgets, ceiling = {place: n_bytes // 2 for place, n_bytes in free.items()}, free
+    else:
+        budgets, ceiling = dict.fromkeys(free, asked), {**free, "cpu": asked}
+    engine, insists = preferences.engine, preferences.insists_on_gpu
+    return Settings(device, reason, engine, budgets, ceiling, tuple(machines), insists)
 
 
-def _device(preferences: Preferences, seconds: float, is_on_gpu: bool) -> tuple[Device, str]:
+def _wish(preferences: Preferences, seconds: float, is_on_gpu: bool) -> tuple[Device, str]:
     if preferences.device != "auto":
         return ("cuda" if preferences.device == "cuda" else "cpu"), "as asked"
+    if preferences.engine == "cuml":
+        return "cuda", 'engine="cuml"'
     if not seconds:
         return "cpu", "no part of this job has a GPU form"
     if is_on_gpu:
         return "cuda", "X is already on the GPU"
-    if seconds / preferences.threads < _SECONDS_WORTH_A_GPU:
+    if seconds < _SECONDS_WORTH_A_GPU:
         return "cpu", "the job is too small to gain from a GPU"
-    try:
-        cuda_backend()
-    except NoGpuError as error:
-        return "cpu", f"no working GPU: {error.__cause__}"
     return "cuda", "the job is large enough to gain from the GPU"
 
 
-def _budget(max_memory: Any, device: Device) -> int:
+def _free_bytes(machines: Sequence[Machine], device: Device) -> dict[Device, int]:
+    """The least that any process has. With one budget for all, placement changes no result."""
+    hosts = Counter(machine.host for machine in machines)
+    shares = [machine.free_bytes // hosts[machine.host] for machine in machines]
+    free: dict[Device, int] = {"cpu": min(shares + [m.own_limit for m in machines if m.own_limit])}
+    if device == "cuda":
+        gpus = Counter((machine.host, machine.gpu) for machine in machines)
+        free["cuda"] = min(m.gpu_free_bytes // gpus[m.host, m.gpu] for m in machines)
+    return free
+
+
+def _read_bytes(max_memory: Any) -> int | None:
     if max_memory is None:
-        return (CPU if device == "cpu" else backend_for(device)).free_bytes() // 2
+        return None
+    number = max_memory
     if isinstance(max_memory, str):
         from dask.utils import parse_bytes
 
-        max_memory = parse_bytes(max_memory)
-    if not isinstance(max_memory, Real) or not 1 <= float(max_memory) < 2**63:
+        try:
+            number = parse_bytes(max_memory) if max_memory.strip()[:1].isdigit() else None
+        except ValueError:
+            number = None
+    if isinstance(number, bool) or not isinstance(number, Real) or not 1 <= float(number) < 2**63:
         raise ValueError(
             f'max_memory must be a positive number of bytes or text such as "4GiB", '
             f"not {max_memory!r}."
         )
-    return int(float(max_memory))
+    return int(float(number))

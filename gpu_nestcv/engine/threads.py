@@ -5,20 +5,25 @@ from __future__ import annotations
 import queue
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeAlias
 
 import sklearn
-from threadpoolctl import ThreadpoolController
 
-from gpu_nestcv.engine.packer import Batch
-from gpu_nestcv.engine.planner import Unit
-from gpu_nestcv.engine.processes import Processes
+from gpu_nestcv.engine.cores import serial_blas, serial_openmp
+from gpu_nestcv.engine.packer import Backlog, Batch
+from gpu_nestcv.engine.processes import GilWatch, Processes
+from gpu_nestcv.engine.reports import Finished
 from gpu_nestcv.engine.settings import Settings
-from gpu_nestcv.engine.worker import Finished, Worker
+from gpu_nestcv.engine.slices import read_slice
+from gpu_nestcv.engine.worker import Errand, Worker
 from gpu_nestcv.fitting import WARNINGS
 from gpu_nestcv.protocol.data import Dataset
+from gpu_nestcv.sweeps.base import Cancelled
+
+Deliver: TypeAlias = Callable[[Finished], Sequence[Batch]]
+"""Takes each unit as it ends, one at a time, and returns any further work that follows from it."""
 
 _GRACE_SECONDS = 0.5
 
@@ -27,23 +32,29 @@ class Threads:
     """A context manager. Leaving it stops the work, at once where the sweep is one of ours."""
 
     def __init__(self, data: Dataset, settings: Settings) -> None:
-        self.workers = settings.threads
-        self._settings = settings
-        self._worker = Worker(data, settings)
+        self._most_threads = settings.threads
+        self._config = sklearn.get_config()
+        self._worker = Worker(data, settings, settings.threads)
         self._processes = Processes(data, settings)
-        self._gil = _GilWatch(settings.threads)
+        self._gil = GilWatch(settings.threads)
         self._changed = threading.Condition()
-        self._waiting: list[Batch] = []
+        self._backlog = Backlog(settings.max_bytes)
         self._running: list[Batch] = []
-        self._done: queue.SimpleQueue[Finished | BaseException] = queue.SimpleQueue()
+        self._loans: list[_Loan] = []
+        self._ended: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
+        self._deliver: Deliver | None = None
         self._is_closed = False
 
     def __enter__(self) -> Threads:
-        self._libraries = ThreadpoolController()
         self._scope = ExitStack()
-        self._scope.enter_context(self._libraries.limit(limits=1, user_api="blas"))
+        self._scope.enter_context(serial_blas())
         self._scope.enter_context(WARNINGS.installed())
+        resources = self._worker.resources["cpu"]
+        # Put back at the end, or the cycle would hold the run's arrays until a collection.
+        self._scope.callback(setattr, resources, "map", resources.map)
+        if self._most_threads > 1:
+            resources.map = self._map
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
@@ -51,6 +62,7 @@ class Threads:
             self._worker.stop()
             with self._changed:
                 self._is_closed = True
+                self._deliver = None
                 self._changed.notify_all()
             self._processes.close(kill=error_type is not None)
             # A fit in someone else's native code cannot be stopped, so it is not waited for.
@@ -58,115 +70,151 @@ class Threads:
             for thread in self._threads:
                 thread.join(max(0.0, deadline - time.monotonic()))
 
-    def run(self, batches: Sequence[Batch]) -> Iterator[Finished]:
-        self._gil.expect(batches)
+    def run(self, batches: Sequence[Batch], deliver: Deliver) -> None:
+        if not batches:
+            return
         with self._changed:
-            self._waiting = list(reversed(batches))
-            self._changed.notify_all()
-        while len(self._threads) < min(self.workers, len(batches)):
-            thread = threading.Thread(target=self._serve, args=(sklearn.get_config(),), daemon=True)
-            thread.start()
-            self._threads.append(thread)
-        remaining = sum(len(batch.units) for batch in batches)
-        while remaining:
+            self._deliver = deliver
+            self._add(batches)
+        while True:
             try:
-                finished = self._done.get(timeout=0.2)  # Windows cannot interrupt an endless wait
+                error = self._ended.get(timeout=0.2)  # Windows cannot interrupt an endless wait
             except queue.Empty:
                 continue
-            if isinstance(finished, BaseException):
-                raise finished
-            remaining -= 1
-            yield finished
+            if error is None:
+                return
+            raise error
 
-    def _serve(self, config: dict[str, Any]) -> None:
-        # Both of these settings belong to a thread, not to the process.
-        with sklearn.config_context(**config), self._libraries.limit(limits=1, user_api="openmp"):
-            try:
-                while batch := self._next_batch():
-                    self._run_batch(batch)
-                    with self._changed:
-                        self._running.remove(batch)
-                        self._changed.notify_all()
-            except BaseException as error:
-                self._done.put(error)
+    def _add(self, batches: Sequence[Batch]) -> None:
+        self._gil.expect(batches)
+        self._backlog.add(batches)
+        self._wake(len(self._backlog))
 
-    def _next_batch(self) -> Batch | None:
+    def _wake(self, more: int) -> None:
+        while len(self._threads) < min(self._most_threads, len(self._running) + more):
+            thread = threading.Thread(target=self._serve, name="gpu-nestcv", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        self._changed.notify_all()
+
+    def _serve(self) -> None:
+        try:
+            with sklearn.config_context(**self._config), serial_openmp():
+                while work := self._next_work():
+                    if isinstance(work, _Loan):
+                        work.help()
+                    else:
+                        self._run_batch(work)
+                    del work
+        except BaseException as error:
+            if not self._is_closed:
+                self._ended.put(error)
+
+    def _next_work(self) -> Batch | _Loan | None:
         with self._changed:
             while not self._is_closed:
-                for position in reversed(range(len(self._waiting))):
-                    if self._has_room(self._waiting[position]):
-                        self._running.append(self._waiting.pop(position))
-                        return self._running[-1]
+                if batch := self._backlog.take(self._running):
+                    self._running.append(batch)
+                    return batch
+                if loan := next((loan for loan in self._loans if loan.has_pieces), None):
+                    return loan
                 self._changed.wait()
         return None
 
-    def _has_room(self, batch: Batch) -> bool:
-        held = [other.bytes for other in self._running if other.device == batch.device]
-        if batch.device == "cuda":
-            return not held
-        return not held or sum(held) + batch.bytes <= self._settings.max_bytes["cpu"]
-
     def _run_batch(self, batch: Batch) -> None:
-        pending = list(batch.units)
-        in_thread = self._worker.run(batch)
-        while pending and not self._is_closed:
-            if self._gil.prefers_processes(pending) and self._run_in_process(Batch(tuple(pending))):
-                return
+        errand = Errand(self._worker, batch.units)
+        while errand.left:
+            if self._gil.prefers_processes(errand.left[0]):
+                if (left := self._run_in_processes(Batch(tuple(errand.left)))) is None:
+                    break
+                errand = Errand(self._worker, left.units)
             started = time.perf_counter(), time.thread_time()
-            finished = next(in_thread)
+            finished = next(errand)
             wall, cpu = time.perf_counter() - started[0], time.thread_time() - started[1]
-            self._gil.record(finished, wall, cpu)
-            pending.remove(finished.unit)
-            self._done.put(finished)
+            with self._changed:
+                self._gil.record(finished.unit, wall, cpu)
+                if finished.goes_on:
+                    self._gil.expect([Batch(tuple(finished.successors()))])
+                self._hand_in(finished)
+        del errand  # before its memory is promised to another batch
+        with self._changed:
+            self._running.remove(batch)
+            if self._backlog:
+                self._changed.notify_all()
+            elif not self._running:
+                self._ended.put(None)
 
-    def _run_in_process(self, batch: Batch) -> bool:
+    def _run_in_processes(self, batch: Batch) -> Batch | None:
+        """Returns what they could not do."""
+        left: Batch | None = batch
+        while left:
+            try:
+                notes = self._processes.run(left)
+            except MemoryError:
+                raise
+            except Exception:
+                # Failed fits come back as reports. So a process died, or something cannot be sent.
+                self._gil.give_up()
+                break
+            ended, left = read_slice(left, notes)
+            with self._changed:
+                for finished in ended:
+                    self._hand_in(finished)
+        return left
+
+    def _hand_in(self, finished: Finished) -> None:
+        """In the thread that did the work: a unit is in the journal before the next one starts."""
+        if self._deliver is None:
+            raise Cancelled
+        if further := self._deliver(finished):
+            self._add(further)
+
+    def _map(self, function: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
+        """`Resources.map`: threads with no batch of their own take some of the pieces."""
+        if len(pieces) < 2:
+            return list(map(function, pieces))
+        loan = _Loan(function, pieces)
+        with self._changed:
+            self._loans.append(loan)
+            self._wake(len(pieces) - 1)
         try:
-            results = self._processes.run(batch)
-        except MemoryError:
-            raise
-        except Exception:
-            # Failed fits come back as reports, so this is something that cannot be sent.
-            self._gil.give_up()
-            return False
-        for finished in results:
-            self._done.put(finished)
-        return True
+            loan.help()
+            return loan.results()
+        finally:
+            with self._changed:
+                self._loans.remove(loan)
 
 
-class _GilWatch:
-    """Notices when threads that run the user's code spend their time waiting for each other."""
+class _Loan:
+    """Pieces of one unit's work, which any thread may take."""
 
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-        self._may_move = threads > 1
-        self._has_moved = False
-        self._wall = self._cpu = self._guessed = self._guessed_left = 0.0
+    def __init__(self, function: Callable[[Any], Any], pieces: Sequence[Any]) -> None:
+        self._function = function
+        self._count = len(pieces)
+        self._untaken = list(enumerate(pieces))[::-1]
+        self._done: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        self._error: BaseException | None = None
 
-    def expect(self, batches: Sequence[Batch]) -> None:
-        units = [unit for batch in batches for unit in batch.units]
-        self._guessed_left = sum(u.cost.seconds for u in units if _runs_users_code(u))
+    @property
+    def has_pieces(self) -> bool:
+        return bool(self._untaken)
 
-    def give_up(self) -> None:
-        self._may_move = self._has_moved = False
+    def help(self) -> None:
+        while True:
+            try:
+                position, piece = self._untaken.pop()
+            except IndexError:
+                return
+            result = None
+            try:
+                if self._error is None:
+                    result = self._function(piece)
+            except BaseException as error:
+                self._error = error
+            self._done.put((position, result))
 
-    def prefers_processes(self, units: Sequence[Unit]) -> bool:
-        return self._has_moved and any(map(_runs_users_code, units))
-
-    def record(self, finished: Finished, wall: float, cpu: float) -> None:
-        if not (self._may_move and _runs_users_code(finished.unit)):
-            return
-        self._wall += wall
-        self._cpu += cpu
-        self._guessed += finished.unit.cost.seconds
-        self._guessed_left -= finished.unit.cost.seconds
-        if self._wall < 0.1 * self._threads or self._cpu > 0.9 * self._wall:
-            return
-        seconds_left = self._guessed_left / self._guessed * self._wall / self._threads
-        seconds_lost = seconds_left * (1 - self._cpu / self._wall)
-        # Starting the processes takes about two seconds.
-        if seconds_lost > 2 or (seconds_lost > 0.4 and Processes.are_warm()):
-            self._has_moved = True
-
-
-def _runs_users_code(unit: Unit) -> bool:
-    return unit.device == "cpu" and unit.group.sweep.takes == "anything"
+    def results(self) -> list[Any]:
+        done = dict(self._done.get() for _ in range(self._count))
+        if self._error is not None:
+            raise self._error
+        return [done[position] for position in range(self._count)]

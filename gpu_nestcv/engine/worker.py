@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from gpu_nestcv.backend import CPU, Backend, backend_for
-from gpu_nestcv.engine.packer import Batch
-from gpu_nestcv.engine.planner import Unit, over_budget
+from gpu_nestcv.backend import CPU, Backend, Device, backend_for
+from gpu_nestcv.engine.faults import is_out_of_memory, raise_if_fault
+from gpu_nestcv.engine.planner import over_budget
 from gpu_nestcv.engine.prefixes import Prefixes, Stage, StepFailed
-from gpu_nestcv.engine.reports import Fits, Report, methods_for, report
+from gpu_nestcv.engine.reports import Finished, Fits, methods_for, report
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.tables import Tables
+from gpu_nestcv.engine.units import Unit
 from gpu_nestcv.fitting import WARNINGS
 from gpu_nestcv.protocol.data import Dataset
-from gpu_nestcv.protocol.splits import FoldSplit
+from gpu_nestcv.protocol.splits import FoldSplit, Split
 from gpu_nestcv.sweeps.base import Block, Outcome, Problem, Resources, Shape
 
 # With more folds than this, a block has too few rows to be worth its own summary.
@@ -25,111 +28,149 @@ _MOST_BLOCKS = 20
 _NOT_DENSE = "its input is sparse, not numeric or not finite"
 
 
-@dataclass(frozen=True)
-class Finished:
-    unit: Unit
-    reports: list[Report]  # more than one if the sweep declined some of its candidates
+class Worker:
+    """One for a run in each process. Its threads share it."""
+
+    def __init__(self, data: Dataset, settings: Settings, threads: int) -> None:
+        self.settings = settings
+        self.tables = Tables(data)
+        self.resources: dict[Device, Resources] = {
+            device: Resources(backend_for(device), max_bytes, threads)
+            for device, max_bytes in settings.max_bytes.items()
+        }
+        if "cuda" in self.resources:
+            # Each thread has its own current GPU and stream. The caller's are those that hold X.
+            cuda = self.resources["cuda"].backend.xp.cuda
+            self.gpu = cuda.Device()
+            cuda.get_current_stream().synchronize()
+
+    def stop(self) -> None:
+        for resources in self.resources.values():
+            resources.stop[0] = 1
 
 
 @dataclass(frozen=True)
 class _Ready:
     unit: Unit
+    rows: tuple[np.ndarray, np.ndarray]
     problem: Problem
     stage: Stage
     bytes: int
 
 
-class Worker:
-    """One for a run in each process. Its threads share it."""
+class Errand(Iterator[Finished]):
+    """The units of one batch, each as it ends. `WARNINGS` must be installed."""
 
-    def __init__(self, data: Dataset, settings: Settings) -> None:
-        self._tables = Tables(data)
-        self._resources = {
-            device: Resources(backend_for(device), max_bytes, settings.threads)
-            for device, max_bytes in settings.max_bytes.items()
-        }
+    def __init__(self, worker: Worker, units: Sequence[Unit]) -> None:
+        self.left = deque(units)
+        self.prefix_seconds = 0.0
+        self._worker = worker
+        self._resources = worker.resources[units[0].device]
+        self._solved: deque[Finished] = deque()
+        self._most_at_once = len(units) if self._resources.backend.is_cuda else 1
+        self._forget_prefixes()
 
-    def stop(self) -> None:
-        for resources in self._resources.values():
-            resources.stop[0] = 1
+    def __next__(self) -> Finished:
+        if not self.left:
+            raise StopIteration
+        with WARNINGS.collect() as caught:
+            while not self._solved:
+                self._resources.raise_if_stopped()
+                self._advance()
+        finished = self._solved.popleft()
+        self.left.remove(finished.unit)
+        if caught:
+            # A model's own convergence is reported by candidate; the rest is the user's to see.
+            kinds = tuple({(type(warning), str(warning)): None for warning in caught})
+            finished = replace(finished, report=replace(finished.report, warnings=kinds))
+        if finished.declined and self._keeps_declined(finished.unit):
+            finished = replace(finished, goes_on=True)
+            self.left.extendleft(reversed(finished.successors()))
+        return finished
 
-    def run(self, batch: Batch) -> Iterator[Finished]:
-        """Each unit as it ends. The warnings of the user's code travel with a report."""
-        with WARNINGS.installed(), WARNINGS.collect() as caught:
-            for finished in self._run(batch):
-                # A model's own convergence is reported by candidate; these come from its steps.
-                kinds = {(type(warning), str(warning)): None for warning in caught}
-                caught.clear()
-                first = replace(finished.reports[0], warnings=tuple(kinds))
-                yield Finished(finished.unit, [first, *finished.reports[1:]])
+    def _keeps_declined(self, unit: Unit) -> bool:
+        """Other threads could take them, but would have to fit the user's steps again."""
+        return unit.device == "cpu" and not all(unit.group.array_forms)
 
-    def _run(self, batch: Batch) -> Iterator[Finished]:
-        resources = self._resources[batch.device]
-        prefixes = Prefixes(self._tables, resources.backend, resources.max_bytes)
+    def _advance(self) -> None:
+        units = [self.left[n] for n in range(min(self._most_at_once, len(self.left)))]
+        if not self._resources.backend.is_cuda:
+            return self._run(units)
+        try:
+            with self._worker.gpu:
+                return self._run(units)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        # Outside the `except`, whose traceback still holds the arrays.
+        self._forget_prefixes()
+        self._resources.backend.xp.get_default_memory_pool().free_all_blocks()
+        if len(units) > 1:
+            self._most_at_once = len(units) // 2
+        else:
+            self._solved.append(Finished.too_large(units[0], "it ran out of GPU memory"))
+
+    def _forget_prefixes(self) -> None:
+        resources = self._resources
+        self._prefixes = Prefixes(self._worker.tables, resources.backend, resources.max_bytes)
+        self._last_split: Split | None = None
+
+    def _run(self, units: Sequence[Unit]) -> None:
+        """Solve the first units, as many as fit in memory together, with one call to each sweep."""
         waiting: list[_Ready] = []
-        for unit in batch.units:
-            resources.raise_if_stopped()
-            ready = self._prepare(unit, prefixes)
-            if isinstance(ready, Outcome):
-                yield self._finish(unit, Fits(ready), prefixes)
+        held = 0
+        for unit in units:
+            self._resources.raise_if_stopped()
+            ready = self._prepare(unit)
+            if isinstance(ready, Finished):
+                self._solved.append(ready)
                 continue
-            if sum(other.bytes for other in waiting) + ready.bytes > resources.max_bytes:
-                yield from self._solve(waiting, prefixes)
+            held += ready.bytes
+            if waiting and held > self._resources.max_bytes:
+                break
             waiting.append(ready)
-            del ready
-            if batch.device == "cpu":
-                yield from self._solve(waiting, prefixes)
-        yield from self._solve(waiting, prefixes)
-
-    def _solve(self, waiting: list[_Ready], prefixes: Prefixes) -> Iterator[Finished]:
-        """Empties `waiting`, with one call to each sweep."""
         for sweep in dict.fromkeys(ready.unit.group.sweep for ready in waiting):
             its = [ready for ready in waiting if ready.unit.group.sweep is sweep]
-            resources = self._resources[its[0].unit.device]
-            outcomes = sweep.run([ready.problem for ready in its], resources)
+            outcomes = sweep.run([ready.problem for ready in its], self._resources)
             for ready, outcome in zip(its, outcomes, strict=True):
                 stage, is_kept = ready.stage, ready.unit.wanted.keep_predictions
-                selected = prefixes.selected(stage) if is_kept else None
-                fits = Fits(outcome, ready.problem.classes, stage.fitted, selected)
-                yield self._finish(ready.unit, fits, prefixes)
-        waiting.clear()
+                selected = self._prefixes.selected(stage) if is_kept else None
+                fits = Fits(outcome, ready.rows, ready.problem.classes, stage.fitted, selected)
+                self._solved.append(self._finish(ready.unit, fits))
 
-    def _finish(self, unit: Unit, fits: Fits, prefixes: Prefixes) -> Finished:
-        backend = self._resources[unit.device].backend
-        reports = [report(unit, fits, self._tables, backend)]
-        for member, reason in fits.outcome.declined.items():
-            self._resources["cpu"].raise_if_stopped()
-            alone = replace(unit, group=unit.group.generic(member, reason), device="cpu")
-            ready = self._prepare(alone, prefixes)
-            if isinstance(ready, Outcome):
-                reports += self._finish(alone, Fits(ready), prefixes).reports
-            else:
-                reports += next(self._solve([ready], prefixes)).reports
-        return Finished(unit, reports)
+    def _finish(self, unit: Unit, fits: Fits) -> Finished:
+        scored = report(unit, fits, self._worker.tables, self._resources.backend)
+        raise_if_fault(scored.failed.values(), fits.outcome.declined.values())
+        return Finished(unit, scored, dict(fits.outcome.declined))
 
-    def _prepare(self, unit: Unit, prefixes: Prefixes) -> _Ready | Outcome:
-        """The unit's problem, or its outcome if no sweep need be called."""
-        sweep, members = unit.group.sweep, range(len(unit.group.candidates))
-        resources = self._resources[unit.device]
+    def _prepare(self, unit: Unit) -> _Ready | Finished:
+        """The unit's problem, or its end if no sweep need be called."""
+        sweep, members, prefixes = unit.group.sweep, range(len(unit.group.models)), self._prefixes
+        if unit.split is not self._last_split:
+            self._last_split, self._rows = unit.split, unit.split.rows()
+        started = time.perf_counter()
         try:
             stage = prefixes.stage(unit)
         except StepFailed as failure:
-            return Outcome(failed=dict.fromkeys(members, str(failure)))
+            outcome = Outcome(failed=dict.fromkeys(members, str(failure)))
+            return self._finish(unit, Fits(outcome, self._rows))
+        self.prefix_seconds += time.perf_counter() - started
         if sweep.takes == "anything":
-            return _Ready(unit, _problem(unit, prefixes.on_host(stage), prefixes), stage, 0)
+            problem = _problem(unit, prefixes.on_host(stage), prefixes)
+            return _Ready(unit, self._rows, problem, stage, 0)
         dense = prefixes.dense(stage, densify=sweep.takes == "densified")
         if dense is None:
-            return Outcome(declined=dict.fromkeys(members, _NOT_DENSE))
+            outcome = Outcome(declined=dict.fromkeys(members, _NOT_DENSE))
+            return self._finish(unit, Fits(outcome, self._rows))
         problem = _problem(unit, dense, prefixes)
         n_classes = 0 if problem.classes is None else len(problem.classes)
-        shape = Shape(
-            len(dense.train), len(dense.evaluation), dense.train.table.shape[1], n_classes
-        )
-        cost = sweep.cost(problem.models, shape, unit.device)
-        if reason := over_budget(sweep, cost, resources.max_bytes):
-            return Outcome(declined=dict.fromkeys(members, reason))
-        held = 8 * (shape.train_rows + shape.eval_rows) * shape.columns
-        return _Ready(unit, problem, stage, cost.bytes + held)
+        columns = dense.train.table.shape[1]
+        shape = Shape(len(dense.train), len(dense.evaluation), columns, n_classes)
+        n_bytes = sweep.cost(problem.models, shape, unit.device).bytes
+        if reason := over_budget(unit.group, n_bytes, self._worker.settings):
+            return Finished.too_large(unit, reason)
+        held = 8 * (shape.train_rows + shape.eval_rows) * columns
+        return _Ready(unit, self._rows, problem, stage, n_bytes + held)
 
 
 def _problem(unit: Unit, stage: Stage, prefixes: Prefixes) -> Problem:

@@ -1,0 +1,115 @@
+"""A Dask-CUDA cluster on this machine: one worker for each GPU."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+import joblib
+
+from gpu_nestcv.backend import NoGpuError
+from gpu_nestcv.engine.machines import ClusterError, survey
+
+_LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def gpu_cluster(
+    devices: Sequence[int | str] | str | None = None, *, threads_per_worker: int | None = None
+) -> Iterator[Any]:
+    """Start a worker on each GPU, and yield a client for `nested_cv(..., client=client)`.
+
+    The workers import your script again, so call this under `if __name__ == "__main__":`.
+    Everything listens on 127.0.0.1 alone, and stops when the block ends.
+
+    Args:
+        devices: GPU numbers or UUIDs as in CUDA_VISIBLE_DEVICES, such as [0, 2] or "0,2".
+            By default, all that are visible.
+        threads_per_worker: For the work that stays on the CPU. By default the workers share
+            the cores equally.
+    """
+    named = None if devices is None else _read_devices(devices)
+    _refuse_unguarded_script()
+    try:
+        import dask_cuda
+    except ImportError as error:
+        raise NoGpuError(
+            f"Dask-CUDA cannot be imported ({error}). Install this package with its cuda13 "
+            'extra, as in pip install ".[cuda13]", or cuda12 for a CUDA 12 driver.'
+        ) from error
+    from distributed import Client
+
+    chosen = _visible_devices(named)
+    with (
+        dask_cuda.LocalCUDACluster(
+            CUDA_VISIBLE_DEVICES=",".join(chosen),
+            threads_per_worker=threads_per_worker or max(1, joblib.cpu_count() // len(chosen)),
+            host=_LOOPBACK,
+            # Even without a dashboard there is an HTTP server, by default on every interface.
+            dashboard_address=f"{_LOOPBACK}:0",
+            worker_dashboard_address=f"{_LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": False},
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        _check_workers(client, chosen)
+        yield client
+
+
+def _read_devices(devices: Any) -> list[str]:
+    parts = devices.split(",") if isinstance(devices, str) else devices
+    if isinstance(devices, Integral):
+        raise TypeError(
+            f"devices must name GPUs, not count them: pass [{devices}] for that one GPU, or "
+            f"range({devices}) for the first {devices}."
+        )
+    names = [str(part).strip() for part in parts]
+    are_valid = all(name.isdecimal() or name.startswith(("GPU-", "MIG-")) for name in names)
+    if not names or not are_valid or len(set(names)) < len(names):
+        raise ValueError(f'devices must name different GPUs, as [0, 2] or "0,2", not {devices!r}.')
+    return names
+
+
+def _visible_devices(named: list[str] | None) -> list[str]:
+    from dask_cuda import utils
+
+    try:
+        count = utils.get_gpu_count()
+        visible = [name for name in utils.cuda_visible_devices(0).split(",") if name]
+    except Exception as error:  # NVML's errors have no common base but this
+        raise NoGpuError(
+            f"No GPU is found ({error}). Check that nvidia-smi lists a card, and that "
+            "CUDA_VISIBLE_DEVICES does not hide it."
+        ) from error
+    chosen = visible if named is None else named
+    if not chosen or not count or chosen == ["-1"]:
+        raise NoGpuError("No GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
+    for name in chosen:
+        if name.isdecimal() and int(name) >= count:
+            raise ValueError(f"There is no GPU {name}: this machine has {count}, counted from 0.")
+    return chosen
+
+
+def _refuse_unguarded_script() -> None:
+    """In a worker that is importing the script. Left to fail by itself, it blocks the parent."""
+    if "multiprocessing" in sys.modules:
+        from multiprocessing import current_process
+
+        if getattr(current_process(), "_inheriting", False):
+            raise ClusterError('Call gpu_cluster under `if __name__ == "__main__":`.')
+
+
+def _check_workers(client: Any, devices: Sequence[str]) -> None:
+    """Dask-CUDA only logs it when a worker cannot use its GPU."""
+    machines = survey(client, wants_gpu=True, needs_cuml=False)
+    for machine in machines:
+        if machine.gpu_fault:
+            raise NoGpuError(
+                f"The worker {machine.name} has no working GPU. {machine.gpu_fault[1]}"
+            )
+    used = sorted(str(machine.gpu) for machine in machines)
+    if used != sorted(devices):
+        raise ClusterError(f"The workers use the GPUs {used}, not {sorted(devices)}.")

@@ -1,0 +1,285 @@
+"""Hash any object by its content, the same in every process, the user's own code included.
+
+Pickles will not do: they name a function and leave out what it does, and they vary with the order
+of sets and with which objects happen to be shared.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import hashlib
+import logging
+import sys
+import threading
+from functools import cached_property
+from importlib import import_module
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpu_nestcv.backend import is_device_array
+from gpu_nestcv.engine.provenance import (
+    Uses,
+    is_installed,
+    library_version,
+    nested_code,
+    source_digest,
+)
+
+_ATOMS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
+_INERT = (type(threading.Lock()), type(threading.RLock()), threading.local, logging.Logger)
+_CHUNK_BYTES = 2**22
+
+
+class UnstableError(Exception):
+    """Nothing about an object tells whether it is the same in another process."""
+
+
+class Fingerprints:
+    """Remembers classes and functions, so one run sees them as they were when first hashed."""
+
+    def __init__(self) -> None:
+        self._code: dict[int, tuple[bytes, Any]] = {}
+
+    def of(self, value: Any) -> bytes:
+        try:
+            return _Walk(self, inside_code=False).digest(value)
+        except RecursionError:
+            raise UnstableError("it is nested too deeply") from None
+
+    def of_code(self, code: Any) -> bytes:
+        if id(code) not in self._code:
+            self._code[id(code)] = _Walk(self, inside_code=True).digest(code), code
+        return self._code[id(code)][0]
+
+
+class _Walk:
+    def __init__(self, owner: Fingerprints, inside_code: bool) -> None:
+        self._owner = owner
+        self._inside_code = inside_code
+        self._open: dict[int, int] = {}  # objects being hashed, to end cycles
+        self._met: dict[int, tuple[int, Any]] = {}  # code, which is hashed once in a walk
+
+    def digest(self, value: Any) -> bytes:
+        if type(value) in _ATOMS:
+            return _hash(ascii(value).encode())
+        if isinstance(value, type | FunctionType):
+            if not self._inside_code:
+                return self._owner.of_code(value)
+            if id(value) in self._met:
+                return _hash(b"met %d" % self._met[id(value)][0])
+            self._met[id(value)] = len(self._met), value
+        if id(value) in self._open:
+            return _hash(b"cycle %d" % self._open[id(value)])
+        self._open[id(value)] = len(self._open)
+        try:
+            kind, *parts = self._parts(value)
+            return _hash(kind.encode(), b"\0", *map(self.digest, parts))
+        finally:
+            del self._open[id(value)]
+
+    def _parts(self, value: Any) -> list[Any]:
+        """A name for the value's kind, and what it consists of."""
+        kind = type(value)
+        if kind in (list, tuple):
+            return [kind.__name__, *value]
+        if kind in (dict, MappingProxyType):
+            return ["dict", *(part for item in value.items() for part in item)]
+        if kind in (set, frozenset):
+            # Each on its own, so that what was met before does not depend on their order.
+            return ["set", *sorted(self._apart(member) for member in value)]
+        if isinstance(value, type):
+            return self._library_name(value) or self._class(value)
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, CodeType):
+            return _code(value)
+        if isinstance(value, ModuleType):
+            return self._module(value, None)
+        if isinstance(value, _INERT) or value is sys.stdout or value is sys.stderr:
+            return ["inert"]
+        return _table(value) or _wrapper(value) or self._reduced(value)
+
+    def _apart(self, value: Any) -> bytes:
+        walk = _Walk(self._owner, self._inside_code)
+        walk._open, walk._met = dict(self._open), dict(self._met)
+        return walk.digest(value)
+
+    @staticmethod
+    def _library(module: str | None) -> list[Any] | None:
+        if module is None or (version := library_version(module)) is None:
+            return None
+        return [module, version, source_digest(module)]
+
+    def _library_name(self, value: Any) -> list[Any] | None:
+        """For a class or function that a library holds under its own name."""
+        library = self._library(value.__module__)
+        if library is None:
+            return None
+        found = sys.modules.get(value.__module__)
+        for name in value.__qualname__.split("."):
+            found = getattr(found, name, None)
+        is_native = isinstance(value, type) and not value.__flags__ & (1 << 9)  # no heap type
+        return ["library", value.__qualname__, *library] if found is value or is_native else None
+
+    def _class(self, kind: type) -> list[Any]:
+        # Python keeps its own notes, and some caches, under names like __this__.
+        members = {
+            name: member
+            for name, member in sorted(vars(kind).items())
+            if name != "_abc_impl"
+            and not type(member).__name__.endswith("_descriptor")
+            and not (name.startswith("__") and name.endswith("__") and not _is_code(member))
+        }
+        functions = [getattr(member, "__func__", member) for member in members.values()]
+        uses = Uses(*(f.__code__ for f in functions if isinstance(f, FunctionType)))
+        kept = {name: member for name, member in members.items() if not uses.is_tally(name)}
+        is_compiled = not any(isinstance(function, FunctionType) for function in functions)
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ".py"
+        built = source_digest(kind.__module__) if is_compiled and not file.endswith(".py") else b""
+        return ["class", kind.__qualname__, kind.__bases__, kept, built]
+
+    def _function(self, function: FunctionType) -> list[Any]:
+        if named := self._library_name(function):
+            return named
+        code, scope = function.__code__, function.__globals__
+        uses = Uses(code)
+        outside: dict[str, Any] = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            try:
+                outside[name] = cell.cell_contents
+            except ValueError:  # not yet assigned
+                continue
+        # A library's decorator may wrap the user's function, so its closure counts too.
+        home = scope.get("__name__") or ""
+        is_theirs = is_installed(code.co_filename) or home.partition(".")[0] == "gpu_nestcv"
+        library = self._library(home) if is_theirs else None
+        if library is None:
+            outside |= {name: scope[name] for name in sorted(uses.globals) if name in scope}
+            outside |= {f"import {name}": _imported(*name, scope) for name in sorted(uses.imports)}
+        parts = ["function", library, code, function.__defaults__, function.__kwdefaults__]
+        attributes = {name: v for name, v in vars(function).items() if name != "__signature__"}
+        for name, value in (*outside.items(), *attributes.items()):
+            if not uses.is_tally(name) and name not in ("__file__", "__name__"):
+                parts += [name, self._used(name, value, code)]
+        return parts
+
+    def _used(self, name: str, value: Any, code: CodeType) -> bytes:
+        try:
+            if isinstance(value, ModuleType):
+                value = self._module(value, {n for c in nested_code(code) for n in c.co_names})
+            return self.digest(value)
+        except UnstableError as error:
+            raise UnstableError(f"{code.co_qualname} uses {name}, and {error}") from error
+
+    def _module(self, module: ModuleType, names: set[str] | None, *above: str) -> list[Any]:
+        """Of the user's own module: the members with these names, or all that are public."""
+        if library := self._library(module.__name__):
+            return ["module", *library[:2]]
+        parts: list[Any] = ["module", module.__name__]
+        for name, member in sorted(vars(module).items()):
+            if name in names if names is not None else not name.startswith("_"):
+                if isinstance(member, ModuleType) and names is not None:
+                    is_new = member.__name__ not in above
+                    member = is_new and self._module(member, names, module.__name__, *above)
+                parts += [name, member]
+        return parts
+
+    def _reduced(self, value: Any) -> list[Any]:
+        """What pickle would be told about the object."""
+        kind = type(value)
+        try:
+            reducer = copyreg.dispatch_table.get(kind)
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+        except Exception as error:
+            raise UnstableError(f"it holds a {kind.__name__} ({error})") from error
+        if isinstance(reduced, str):
+            module = getattr(value, "__module__", None) or kind.__module__
+            return ["global", reduced, self._library(module) or source_digest(module)]
+        make, arguments, state, items, entries = (*reduced, None, None, None)[:5]
+        if kind is object:
+            raise UnstableError("it holds a bare object(), which only its address tells apart")
+        if type(state) is dict and all(isinstance(name, str) for name in state):
+            state = dict(sorted(state.items()))
+        return ["object", kind, make, arguments, state, [*(items or ())], [*(entries or ())]]
+
+
+def _hash(*parts: bytes) -> bytes:
+    return hashlib.sha256(b"".join(parts)).digest()
+
+
+def _is_code(member: Any) -> bool:
+    return isinstance(member, FunctionType | staticmethod | classmethod | property)
+
+
+def _code(code: CodeType) -> list[Any]:
+    """Without its file and line numbers: moving a function changes nothing."""
+    arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    return ["code", code.co_code, code.co_exceptiontable, code.co_consts, arguments, names]
+
+
+def _imported(dots: int, name: str, scope: dict[str, Any]) -> ModuleType | None:
+    """A module that a function imports when it is called."""
+    try:
+        return import_module("." * dots + name, scope.get("__package__"))
+    except ImportError:
+        return None
+
+
+def _wrapper(value: Any) -> list[Any] | None:
+    """Objects round a function, which pickle refuses or knows by name alone."""
+    if isinstance(value, MethodType):
+        return ["method", value.__func__, value.__self__]
+    if isinstance(value, staticmethod | classmethod):
+        return [type(value).__name__, value.__func__]
+    if isinstance(value, property):
+        return ["property", value.fget, value.fset]
+    if isinstance(value, cached_property):
+        return ["cached", value.func]
+    # functools.cache and Numba. Other wrappers may hold settings, which their state tells.
+    if type(value).__module__.partition(".")[0] in ("functools", "numba"):
+        inner = getattr(value, "__dict__", {}).get("__wrapped__")
+        if inner is not None and not hasattr(value, "keywords"):
+            return ["wrapped", inner, getattr(value, "targetoptions", {}).get("fastmath")]
+    return None
+
+
+def _table(value: Any) -> list[Any] | None:
+    """Arrays and tables by their values, whatever their layout in memory."""
+    if is_device_array(value):
+        value = value.get()
+    if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
+        array = np.asarray(value)
+        return [type(value).__name__, str(array.dtype), array.shape, _values(array)]
+    if sparse.issparse(value) and value.format in ("csr", "csc"):
+        return [type(value).__name__, value.shape, value.data, value.indices, value.indptr]
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.DataFrame):
+        columns = [_column(column, pandas) for _, column in value.items()]
+        return ["frame", value.columns, value.index, *columns]
+    if pandas and isinstance(value, pandas.Series):
+        return ["series", value.name, value.index, _column(value, pandas)]
+    if pandas and isinstance(value, pandas.Index):
+        return ["index", [*value.names], _column(value, pandas)]
+    return None
+
+
+def _column(column: Any, pandas: Any) -> list[Any]:
+    if isinstance(column.dtype, pandas.CategoricalDtype):
+        return [column.dtype.categories, column.dtype.ordered, column.array.codes]
+    return [str(column.dtype), column.to_numpy()]
+
+
+def _values(array: np.ndarray) -> Any:
+    if array.dtype.hasobject:
+        items = array.ravel().tolist()
+        is_plain = set(map(type, items)) <= set(_ATOMS)
+        return _hash(ascii(items).encode()) if is_plain else items
+    digest, rows = hashlib.sha256(), np.atleast_1d(array)
+    step = max(1, _CHUNK_BYTES * len(rows) // max(1, rows.nbytes))
+    for start in range(0, len(rows), step):
+        digest.update(np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8))
+    return digest.digest()

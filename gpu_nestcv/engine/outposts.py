@@ -1,0 +1,130 @@
+"""What a Dask worker holds for a run, and the parcels in which batches reach it."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import weakref
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from gpu_nestcv.engine.machines import ClusterError, check_versions
+from gpu_nestcv.engine.provenance import library_version
+from gpu_nestcv.engine.settings import Settings
+from gpu_nestcv.engine.slices import Note, run_slice
+from gpu_nestcv.engine.worker import Worker
+from gpu_nestcv.fitting import describe_error, is_estimator, with_parts
+from gpu_nestcv.protocol.data import Dataset
+
+_SMALL_BYTES = 1024  # an array up to this size travels with every task that uses it
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """The scheduler passes it on unopened, so it needs neither this package nor the user's."""
+
+    pickled: bytes
+    arrays: dict[int, np.ndarray]  # those that the worker may not have yet, by number
+
+
+class Parcels:
+    """Leaves out the arrays, such as fold ids, that an earlier parcel brought to the worker."""
+
+    def __init__(self) -> None:
+        self._numbered: dict[int, np.ndarray] = {}  # held, so that no id is used again
+
+    def wrap(self, value: Any, held: Collection[int] = ()) -> Parcel:
+        file, arrays = io.BytesIO(), {}
+
+        def number(part: Any) -> int | None:
+            if type(part) is not np.ndarray or part.nbytes <= _SMALL_BYTES or part.dtype.hasobject:
+                return None
+            self._numbered[id(part)] = part
+            if id(part) not in held:
+                arrays[id(part)] = part
+            return id(part)
+
+        try:
+            _Pickler(file, number).dump(value)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise TypeError(
+                f"The estimator or the scorer cannot be sent to the workers: {error}. "
+                "Make it picklable, or run without a client."
+            ) from error
+        return Parcel(file.getvalue(), arrays)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, number: Any) -> None:
+        self.persistent_id = number
+        super().__init__(file)
+
+
+class Outpost:
+    """The result of a task that stays on its worker, so Dask frees it even if the driver dies."""
+
+    def __init__(self, run: str, address: str, worker: Worker) -> None:
+        self.run = run
+        self.address = address
+        self.worker = worker
+        self.arrays: dict[int, np.ndarray] = {}
+        _OUTPOSTS.add(self)
+
+
+_OUTPOSTS: weakref.WeakSet[Outpost] = weakref.WeakSet()
+
+
+def libraries_of(ingredients: Iterable[Any]) -> dict[str, str]:
+    """The installed libraries that the estimators come from, with their versions."""
+    parts = [part for one in ingredients if is_estimator(one) for part in with_parts(one)]
+    names = {kind.__module__.partition(".")[0] for part in parts for kind in type(part).__mro__}
+    return {name: version for name in sorted(names) if (version := library_version(name))}
+
+
+def set_up(run: str, data: Dataset, settings: Settings, libraries: Mapping[str, str]) -> Outpost:
+    from distributed import get_worker
+
+    host = get_worker()
+    for name in libraries:
+        try:
+            import_module(name)
+        except ImportError as error:
+            raise ClusterError(
+                f"The worker {host.address} cannot import {name} ({error}). Install it there."
+            ) from None
+        if version := library_version(name):
+            check_versions(host.address, libraries, {name: version})
+    return Outpost(run, host.address, Worker(data, settings, host.state.nthreads))
+
+
+def run_parcel(outpost: Outpost, parcel: Parcel, config: dict[str, Any]) -> list[Note]:
+    outpost.arrays.update(parcel.arrays)
+    try:
+        units = _Unpickler(parcel.pickled, outpost.arrays).load()
+    except Exception as error:
+        raise ClusterError(
+            f"The worker {outpost.address} cannot load the estimator or the scorer "
+            f"({describe_error(error)}). Every worker must be able to import your own modules: "
+            "install them there, or send them with client.upload_file."
+        ) from None
+    return run_slice(outpost.worker, units, config)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, pickled: bytes, arrays: Mapping[int, np.ndarray]) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._arrays = arrays
+
+    def persistent_load(self, number: int) -> np.ndarray:
+        return self._arrays[number]
+
+
+async def stop(run: str) -> None:
+    for outpost in list(_OUTPOSTS):
+        if outpost.run == run:
+            outpost.worker.stop()

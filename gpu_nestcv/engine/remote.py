@@ -1,0 +1,209 @@
+"""Run batches on the workers of a Dask cluster.
+
+The driver places each batch itself, as Dask knows neither a batch's length nor its memory, nor
+that a GPU takes one at a time. So it also takes back the batches of a worker that dies.
+"""
+
+from __future__ import annotations
+
+import queue
+import time
+import uuid
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import sklearn
+
+from gpu_nestcv.engine.machines import ClusterError, Machine, survey
+from gpu_nestcv.engine.outposts import Parcels, libraries_of, run_parcel, set_up, stop
+from gpu_nestcv.engine.packer import Backlog, Batch
+from gpu_nestcv.engine.settings import Settings
+from gpu_nestcv.engine.slices import read_slice
+from gpu_nestcv.engine.threads import Deliver
+from gpu_nestcv.protocol.data import Dataset
+
+_ROLL_CALL_SECONDS = 0.5
+_SECONDS_TO_FETCH = 10
+_SECONDS_WITHOUT_WORKERS = 120
+_MOST_DEATHS = 3  # of workers that ran one unit, or that were being given the data
+
+
+@dataclass(eq=False)
+class _Lane:
+    """One worker."""
+
+    machine: Machine
+    outpost: Any  # the future that holds the run's data on that worker
+    is_ready: bool = False
+    tasks: dict[Any, tuple[Batch, Sequence[int]]] = field(default_factory=dict)  # by future
+    arrays: set[int] = field(default_factory=set)  # those of `Parcels` that it is known to hold
+
+
+class Remote:
+    """A context manager. Leaving it cancels the run's tasks and frees its data on every worker."""
+
+    def __init__(
+        self, client: Any, data: Dataset, settings: Settings, ingredients: Sequence[Any]
+    ) -> None:
+        self._client = client
+        self._data = data
+        self._settings = settings
+        self._libraries = libraries_of(ingredients)
+        self._config = sklearn.get_config()
+        self._run = uuid.uuid4().hex
+        self._parcels = Parcels()
+        self._parcels.wrap(ingredients)  # what cannot be sent is refused before the data is
+        self._backlog = Backlog(settings.max_bytes)
+        self._lanes: dict[str, _Lane] = {}
+        self._unfit: set[str] = set()
+        self._done: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._deaths: Counter[Any] = Counter()
+        self._last_roll_call = self._last_had_workers = time.monotonic()
+        self._has_started = False
+
+    def __enter__(self) -> Remote:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        lanes, self._lanes = self._lanes, {}
+        if self._client.status != "running":
+            return
+        with suppress(OSError, CancelledError):  # the scheduler may be what failed
+            if busy := [name for name, lane in lanes.items() if lane.tasks]:
+                # Dask cannot stop a task that has started, but our sweeps watch for this.
+                self._client.run(stop, self._run, workers=busy, wait=False, on_error="ignore")
+            self._client.cancel([f for lane in lanes.values() for f in (*lane.tasks, lane.outpost)])
+
+    def run(self, batches: Sequence[Batch], deliver: Deliver) -> None:
+        self._backlog.add(batches)
+        self._deaths.clear()
+        if batches and not self._has_started:
+            self._has_started = True
+            self._enlist(self._settings.machines)
+        while self._backlog or any(lane.tasks for lane in self._lanes.values()):
+            self._dispatch()
+            try:
+                name, future = self._done.get(timeout=_ROLL_CALL_SECONDS)
+            except queue.Empty:
+                pass
+            else:
+                self._collect(name, future, deliver)
+            if time.monotonic() - self._last_roll_call > _ROLL_CALL_SECONDS:
+                self._roll_call()
+
+    def _enlist(self, machines: Sequence[Machine]) -> None:
+        """Send the data to one of these workers. The others fetch it from there."""
+        data = replace(self._data, X=self._data.host_X(), index=None)
+        try:
+            (sent,) = self._client.scatter(
+                [data], workers=[machine.name for machine in machines], hash=False, timeout=2
+            )
+        except (OSError, KeyError):
+            return self._count_death("receive the data")  # the next roll call tries again
+        for machine in machines:
+            arguments = (self._run, sent, self._settings, self._libraries)
+            outpost = self._submit(machine.name, "data", set_up, *arguments)
+            self._lanes[machine.name] = _Lane(machine, outpost)
+
+    def _submit(self, worker: str, label: str, *call: Any) -> Any:
+        key = f"nestcv-{label}-{uuid.uuid4().hex}"
+        future = self._client.submit(*call, key=key, workers=[worker])
+        done = self._done
+        future.add_done_callback(lambda future: done.put((worker, future)))
+        return future
+
+    def _dispatch(self) -> None:
+        """One batch to each worker in turn, so that a few batches spread over all of them."""
+        lanes = [lane for lane in self._lanes.values() if lane.is_ready]
+        while lanes := [lane for lane in lanes if len(lane.tasks) < lane.machine.threads]:
+            lane = min(lanes, key=lambda lane: len(lane.tasks) / lane.machine.threads)
+            batch = self._backlog.take(batch for batch, _ in lane.tasks.values())
+            if batch is None:
+                lanes.remove(lane)
+                continue
+            parcel = self._parcels.wrap(batch.units, lane.arrays)
+            call = (run_parcel, lane.outpost, parcel, self._config)
+            lane.tasks[self._submit(lane.machine.name, "batch", *call)] = batch, [*parcel.arrays]
+
+    def _collect(self, name: str, future: Any, deliver: Deliver) -> None:
+        from distributed import KilledWorker
+
+        lane = self._lanes.get(name)
+        if lane is None or (future is not lane.outpost and future not in lane.tasks):
+            return
+        if future is lane.outpost and future.status == "finished":
+            lane.is_ready = True
+            return
+        try:
+            notes = future.result(timeout=_SECONDS_TO_FETCH)
+        except (CancelledError, KilledWorker):
+            return self._dismiss(lane)
+        except TimeoutError:
+            # The worker died with the result, which the roll call will show; or it is slow.
+            return self._done.put((name, future))
+        batch, arrays = lane.tasks.pop(future)
+        lane.arrays.update(arrays)
+        ended, left = read_slice(batch, notes)
+        self._backlog.add([left] if left else [])
+        self._dispatch()  # the worker need not wait for the journal
+        for finished in ended:
+            self._backlog.add(deliver(finished))
+
+    def _roll_call(self) -> None:
+        if self._client.status != "running":
+            raise ClusterError("The connection to the Dask scheduler was lost in mid-run.")
+        present = set(self._client.nthreads())
+        for name in set(self._lanes) - present:
+            self._dismiss(self._lanes[name])
+        for name in sorted(present - set(self._lanes) - self._unfit):
+            if machines := self._vetted(name):
+                self._enlist(machines)
+        self._last_roll_call = time.monotonic()
+        if self._lanes:
+            self._last_had_workers = self._last_roll_call
+        elif self._last_roll_call - self._last_had_workers > _SECONDS_WITHOUT_WORKERS:
+            raise ClusterError(
+                f"The cluster has had no usable worker for {_SECONDS_WITHOUT_WORKERS} seconds."
+            )
+
+    def _vetted(self, name: str) -> list[Machine]:
+        """A worker that joins in mid-run and cannot serve is left out, and ends nothing."""
+        settings = self._settings
+        try:
+            machines = survey(
+                self._client, settings.device == "cuda", settings.engine == "cuml", [name]
+            )
+            if machines and machines[0].gpu_fault:
+                raise ClusterError(f"The worker {name} has no GPU. {machines[0].gpu_fault[1]}")
+        except ClusterError as error:
+            warnings.warn(f"{error} The run goes on without it.", RuntimeWarning, stacklevel=1)
+            self._unfit.add(name)
+            return []
+        return machines
+
+    def _dismiss(self, lane: _Lane) -> None:
+        """Take back the work of a worker that has gone, or that has lost the run's data."""
+        del self._lanes[lane.machine.name]
+        if self._client.status == "running":
+            self._client.cancel([*lane.tasks, lane.outpost])
+        if not lane.is_ready:
+            self._count_death("receive the data")
+        for batch, _ in lane.tasks.values():
+            self._backlog.add([batch])
+            first = batch.units[0]
+            self._count_death(f"fit {first.group.models[0]!r}", first.name)
+
+    def _count_death(self, task: str, unit: Any = None) -> None:
+        self._deaths[unit] += 1
+        allowed = _MOST_DEATHS if unit else _MOST_DEATHS * len(self._settings.machines)
+        if self._deaths[unit] > allowed:
+            raise ClusterError(
+                f"{self._deaths[unit]} workers died, one after another, as they tried to {task}. "
+                "They may lack memory (lower max_memory, or give each worker more), or the "
+                "estimator may crash its process. The workers' logs tell which."
+            )
