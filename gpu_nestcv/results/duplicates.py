@@ -86,7 +86,10 @@ def _share_repeated_by_chance(table: Any) -> float:
     for columns in column_blocks(table, len(rows)):
         cells = np.nan_to_num(read_cells(table, rows, columns), nan=np.inf)
         equals = rankdata(cells, "max", axis=0) - rankdata(cells, "min", axis=0)
-        expected_copies *= generator.permuted(equals / (len(rows) - 1), axis=0).prod(axis=1)
+        chances = equals / (len(rows) - 1)
+        if (chances.mean(axis=0) * n_rows < 2).any():
+            return 0.0  # a column of all but unique values, such as documents, repeats by no chance
+        expected_copies *= generator.permuted(chances, axis=0).prod(axis=1)
         if expected_copies.max() < 1e-6:
             break
     return float(-np.expm1(-expected_copies).mean())

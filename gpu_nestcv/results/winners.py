@@ -60,7 +60,7 @@ def _tied(landscape: Landscape, where: str) -> Iterator[str]:
     scores = np.nan_to_num(landscape.scores, nan=-np.inf)
     ties = (scores >= scores.max(axis=1, keepdims=True) - 1e-12).sum(axis=1)
     typical = int(np.sort(ties)[(len(ties) - 1) // 2])
-    if typical >= 0.75 * len(landscape.candidates):
+    if typical >= max(0.75 * len(landscape.candidates), min(4, len(landscape.candidates))):
         yield (
             f"{typical} of the {len(landscape.candidates)} candidates{where} are tied for best on "
             "most outer splits, so their order picks the winner: list the simplest first, or "

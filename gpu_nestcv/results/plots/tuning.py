@@ -186,12 +186,12 @@ def _mark_winners(ax: Axes, across: _Levels, down: _Levels, *, with_numbers: boo
             ax.annotate(
                 ",".join(splits) if len(splits) <= 5 else f"{len(splits)} splits",
                 corner,
-                xytext=(1.5, -1.5),
+                xytext=(1.5, 0),
                 textcoords="offset points",
-                va="top",
+                va="center",
                 fontsize=7,
                 color="black",
-                bbox={"facecolor": "#f08a24", "linewidth": 0, "pad": 1.5},
+                bbox={"facecolor": "#f08a24", "linewidth": 0, "pad": 1},
             )
     legend(
         ax, [(box, "Winner of these outer splits" if with_numbers else "An outer split's winner")]
