@@ -42,44 +42,55 @@ def fold_ids(splitter: Any, targets: np.ndarray, backend: Backend) -> list[Array
         return [_plain_ids(len(targets), n_folds, generator, backend) for _ in range(repeats)]
     if targets.dtype.kind != "i":
         return None
-    codes = backend.to_device(targets)
-    return [_stratified_ids(codes, n_folds, generator, backend) for _ in range(repeats)]
+    return _stratified_ids(targets, n_folds, repeats, generator, backend)
 
 
 def _plain_ids(n_rows: int, n_folds: int, generator: Any, backend: Backend) -> Array:
-    xp = backend.xp
-    sizes = n_rows // n_folds + (xp.arange(n_folds) < n_rows % n_folds)
-    in_order = xp.searchsorted(xp.cumsum(sizes), xp.arange(n_rows), side="right")
+    in_order = _runs(_dealt(np.array([n_rows]), n_folds)[0], backend)
     if generator is None:
         return in_order
-    ids = xp.empty_like(in_order)
+    ids = backend.xp.empty_like(in_order)
     ids[backend.to_device(generator.permutation(n_rows))] = in_order
     return ids
 
 
-def _stratified_ids(codes: Array, n_folds: int, generator: Any, backend: Backend) -> Array:
-    xp = backend.xp
-    n_rows = len(codes)
-    # Classes take their turn in the order in which they first appear.
-    _, first_row, inverse = xp.unique(codes, return_index=True, return_inverse=True)
-    rank = xp.argsort(xp.argsort(first_row, kind="stable"), kind="stable")[inverse]
-    class_sizes = backend.to_host(xp.bincount(rank))
-    if class_sizes.max() < n_folds:
+def _stratified_ids(
+    codes: np.ndarray, n_folds: int, repeats: int, generator: Any, backend: Backend
+) -> list[Array]:
+    sizes = np.bincount(codes)
+    if sizes.max() < n_folds:
         raise ValueError(
             f"n_splits={n_folds} asks for more folds than any class has rows "
-            f"(the largest has {class_sizes.max()})."
+            f"(the largest has {sizes.max()})."
         )
-    by_class = xp.argsort(rank, kind="stable")
-    # Dealing the sorted rows round the folds sets the quotas; each class then fills fold 0 first.
-    dealt = rank[by_class] * n_folds + xp.arange(n_rows) % n_folds
-    in_order = xp.sort(dealt) % n_folds
-    if generator is not None:
-        starts = np.cumsum(class_sizes) - class_sizes
-        shuffles = [
-            start + generator.permutation(size)
-            for start, size in zip(starts, class_sizes, strict=True)
-        ]
-        in_order = in_order[backend.to_device(np.concatenate(shuffles))]
-    ids = xp.empty_like(in_order)
-    ids[by_class] = in_order
-    return ids
+    narrow = codes.astype(np.min_scalar_type(len(sizes)))  # sorts in linear time
+    by_class = backend.xp.argsort(backend.to_device(narrow), kind="stable")
+    sizes = sizes[sizes > 0]
+    starts = np.cumsum(sizes) - sizes
+    # Classes take their turn in the order in which they first appear.
+    turns = np.argsort(backend.to_host(by_class[backend.to_device(starts)]))
+    dealt = _dealt(np.cumsum(sizes[turns]), n_folds)
+    quotas = np.diff(dealt, axis=0, prepend=0)[np.argsort(turns)]
+    in_order = _runs(quotas.ravel(), backend) % n_folds  # each class fills fold 0 first
+    all_ids = [backend.xp.empty_like(in_order) for _ in range(repeats)]
+    for ids in all_ids:
+        if generator is None:
+            ids[by_class] = in_order
+            continue
+        shuffle = np.arange(len(codes))
+        for start, size in zip(starts[turns], sizes[turns], strict=True):
+            generator.shuffle(shuffle[start : start + size])
+        ids[by_class] = in_order[backend.to_device(shuffle)]
+    return all_ids
+
+
+def _dealt(totals: np.ndarray, n_folds: int) -> np.ndarray:
+    """For each total, how many rows each fold has once that many are dealt round the folds."""
+    return totals[:, None] // n_folds + (np.arange(n_folds) < totals[:, None] % n_folds)
+
+
+def _runs(lengths: np.ndarray, backend: Backend) -> Array:
+    """0, 1, 2 and so on, each repeated by its length."""
+    ends = np.cumsum(lengths)
+    rows = backend.xp.arange(int(ends[-1]))
+    return backend.xp.searchsorted(backend.to_device(ends), rows, side="right")

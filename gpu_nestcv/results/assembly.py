@@ -79,4 +79,5 @@ def _final_model(nest: Nest, final: Choice) -> FinalModel:
     estimator = final.candidate.estimator()
     if not final.family.is_search:
         estimator = with_real_splitters(estimator, nest.splitting)
-    return FinalModel(estimator, nest.data.y, nest.data.per_row())
+    data = nest.data
+    return FinalModel(estimator, data.y, data.per_row(), data.time_is_row_order)
