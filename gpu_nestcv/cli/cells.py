@@ -98,7 +98,10 @@ def fault(column: pd.Series, is_faulty: pd.Series) -> str:
 
 def filled_cells(column: pd.Series, spelling: Spelling) -> pd.Series:
     """The cells of a text column that are not missing, if it holds numbers or dates."""
-    cells = column.str.translate(_PLAIN_SIGNS).str.strip()
+    cells = column.str.strip()
+    is_plain = cells.str.fullmatch("[ -~]*").to_numpy(bool)  # translating is slow
+    if not is_plain.all():
+        cells = cells.where(is_plain, cells[~is_plain].str.translate(_PLAIN_SIGNS))
     return cells[~cells.str.lower().isin(NOT_A_NUMBER | spelling.missing)]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, SVR
 
@@ -23,7 +23,6 @@ MODELS = (
     KNeighborsClassifier(metric="manhattan"),
     LogisticRegression(),
     Ridge(),
-    ElasticNet(0.01),
 )
 _TOLERANCE = 1e-3
 _TRAIN_ROWS, _ROWS, _COLUMNS = 90, 120, 5

@@ -1,0 +1,164 @@
+"""The --out folder, and `folds`, `predict` and `report`."""
+
+import io
+import json
+import zlib
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpu_nestcv import Result
+from gpu_nestcv.sweeps.svm import SvmSweep
+from tests.cli.tools import QUICK, patients, refusal, run_json, saved, succeed, written
+
+
+def table_from(outcome):
+    return pd.read_csv(io.StringIO(outcome.stdout), dtype=str, keep_default_na=False)
+
+
+@pytest.fixture(autouse=True)
+def plain_reports(request, monkeypatch):
+    """Drawing the plots would take most of the time of these tests."""
+    if "report" not in request.node.name:
+        monkeypatch.setattr(Result, "to_html", lambda self, path: path.write_text("page"))
+
+
+def test_the_folder_holds_everything_and_report_writes_the_page_again(tmp_path):
+    path, out = saved(tmp_path, patients()), tmp_path / "runs" / "first"
+    got = run_json(path, "--model", "linear", "--out", out)
+    assert Result.load(out).score == got["score"]
+    held_out = pd.read_csv(out / "predictions.csv")
+    assert held_out["file_row"].tolist() == list(range(2, 62))
+    assert held_out["y_true"].tolist() == patients()["label"].tolist()
+    assert "table.csv" in (out / "report.html").read_text("utf-8")
+
+    (out / "report.html").write_text("")
+    assert f"{got['score']:.4f}" in succeed("report", out).stdout
+    assert "<svg" in (out / "report.html").read_text("utf-8")
+    (out / "run.json").unlink()
+    assert "never overwritten" in refusal("report", out)
+
+
+def test_the_same_command_resumes_and_another_is_refused(tmp_path, monkeypatch):
+    path, out = saved(tmp_path, patients()), tmp_path / "run"
+    options = ("--model", "svm", "--out", out, "--no-model")
+    first = run_json(path, *options)
+    assert not (out / "model.joblib").exists()
+    monkeypatch.setattr(SvmSweep, "run", lambda *_: pytest.fail("work was done again"))
+    assert run_json(path, *options)["scores"] == first["scores"]
+
+    before = {file.name: file.read_bytes() for file in out.iterdir()}
+    run = ("run", path, "--target", "label", *QUICK, *options)
+    assert "another --seed" in refusal(*run, "--seed", 1)
+    assert "other data or columns" in refusal(*run, "--drop", "city")
+    saved(tmp_path, patients(seed=1))
+    assert "other data or columns" in refusal(*run)
+    assert {file.name: file.read_bytes() for file in out.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["run.json", "predictions.csv", "report.html", "model.joblib"])
+def test_the_users_files_are_never_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    path = saved(tmp_path, patients())
+    assert name in refusal("run", path, "--target", "label", "--out", tmp_path)
+    assert sorted(file.name for file in tmp_path.iterdir()) == sorted([name, path.name])
+
+
+def test_a_refused_run_leaves_no_folder(tmp_path):
+    path, out = saved(tmp_path, patients()), tmp_path / "run"
+    refusal("run", path, "--target", "label", "--metric", "f1", "--out", out)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("label", ("--drop", "ward")),
+        ("label", ("--repeats", 2)),
+        ("level", ("--repeats", 2)),
+        ("label", ("--groups", "ward", "--repeats", 2)),
+        ("level", ("--groups", "ward")),
+        ("level", ("--time", "ward")),
+    ],
+)
+def test_folds_are_those_of_run(tmp_path, target, options):
+    frame = patients().drop(columns="city").assign(ward=np.arange(60) % 12)
+    frame.loc[4, target] = None
+    path, out = saved(tmp_path, frame), tmp_path / "run"
+    options = ("--model", "linear", "--seed", 5, *options)
+    run_json(path, *options, "--out", out, "--no-model", target=target)
+    table = table_from(succeed("folds", path, "--target", target, "--outer", 3, *options))
+
+    folds = table.filter(like="fold")
+    given = {(row + 2, int(fold)) for (row, _), fold in folds.stack().items() if fold}
+    used = pd.read_csv(out / "predictions.csv")
+    assert given == set(zip(used["file_row"], used["split"], strict=True))
+    assert (folds.loc[4] == "").all()
+    if options[4] in ("--groups", "--time"):
+        assert (folds.drop(4).groupby(table["ward"]).nunique() == 1).all(axis=None)
+
+
+def test_folds_keeps_cells_as_written_and_never_overwrites(tmp_path):
+    frame = patients().assign(code=["007", "010"] * 30, fold="1.50", dose=["-2", "NA", "3"] * 20)
+    path = saved(tmp_path, frame)
+    table = table_from(succeed("folds", path, "--target", "label"))
+    assert table.drop(columns="new_fold").to_csv(index=False) == frame.to_csv(index=False)
+    assert "never overwritten" in refusal("folds", path, "--target", "label", "--out", path)
+    succeed("folds", path, "--target", "label", "--out", tmp_path / "f.parquet")
+    assert pd.read_parquet(tmp_path / "f.parquet")["new_fold"].nunique() == 5
+
+
+def test_text_stays_text_in_a_spreadsheet(tmp_path):
+    frame = patients().replace({"ill": "=1+1", "well": "@A1"}).rename(columns={"city": "-x+1"})
+    path, out = saved(tmp_path, frame), tmp_path / "run"
+    run_json(path, "--model", "linear", "--out", out)
+    assert set(pd.read_csv(out / "predictions.csv")["y_pred"]) == {"'=1+1", "'@A1"}
+    for command in (("folds", path, "--target", "label"), ("predict", out, path)):
+        table = table_from(succeed(*command))
+        assert "'-x+1" in table
+        assert not table.stack().str.match("[=@]").any()
+        assert table["dose"].astype(float).tolist() == frame["dose"].tolist()
+
+
+@pytest.mark.parametrize("model", ["linear", "xgboost"])
+def test_the_model_opens_without_this_package(tmp_path, model):
+    frame, out = patients().drop(columns="city"), tmp_path / "run"
+    run_json(saved(tmp_path, frame), "--model", model, "--out", out)
+    assert b"gpu_nestcv" not in zlib.decompress((out / "model.joblib").read_bytes())
+
+    frame.loc[0, "level"] = np.nan  # training had no gap
+    table = table_from(succeed("predict", out, saved(tmp_path, frame)))
+    own = joblib.load(out / "model.joblib").predict_proba(frame[["dose", "level"]])
+    np.testing.assert_allclose(table["proba_well"].astype(float), own[:, 1], rtol=1e-6)
+    assert table["prediction"].tolist() == np.where(own[:, 1] > 0.5, "well", "ill").tolist()
+    assert (table["prediction"] == frame["label"]).mean() > 0.8
+
+
+def test_predict_reads_by_the_roles_of_training(tmp_path):
+    frame = patients().assign(zone=["007", "010", "NA", "EU"] * 15).drop(columns="label")
+    effects = frame["zone"].map({"007": 0, "010": 100, "NA": 200, "EU": 300})
+    frame["price"] = effects + 1000 * (frame["city"] == "Oslo") + frame["dose"]
+    out = tmp_path / "run"
+    options = ("--model", "linear", "--categorical", "zone", "--out", out)
+    run_json(saved(tmp_path, frame), *options, target="price")
+
+    def predicted(*rows):
+        path = written(tmp_path, "\n".join(["ZONE;extra;city ;level;Dose", *rows]))
+        outcome = succeed("predict", out, path)
+        return table_from(outcome)["prediction"].astype(float).tolist(), outcome.stderr
+
+    prices, said = predicted("7;x;oslo;1.500;0,5", "10;y;Lyon;1.400;-1,5")
+    assert prices == pytest.approx([1000.5, 98.5], abs=1) and not said
+    assert predicted("NA;x;Lyon;1500;0")[0] == pytest.approx([200], abs=1)
+    assert "'Rome' in row 2, which training never saw" in predicted("7;x;Rome;1500;0")[1]
+    wrong = written(tmp_path, "zone,city,level,dose\n7,Oslo,high,1\n")
+    assert "'level' has 'high' in row 2" in refusal("predict", out, wrong)
+    lacking = written(tmp_path, "zone,city,levels,dose\n7,Oslo,1,1\n")
+    assert "no column 'level'" in refusal("predict", out, lacking)
+
+    about = json.loads((out / "model.json").read_text())
+    (out / "model.json").write_text(json.dumps(about | {"version": 99}))
+    assert "later gpu-nestcv" in refusal("predict", out, wrong)
+    assert "holds no model" in refusal("predict", tmp_path, wrong)

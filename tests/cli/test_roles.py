@@ -1,0 +1,148 @@
+"""Which column is what, and which task the target sets."""
+
+import numpy as np
+import pytest
+
+from tests.cli.tools import patients, read, saved, with_column
+
+ROWS = np.arange(120)
+SHUFFLED = np.random.default_rng(0).permutation(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "reason"),
+    [
+        ("x", ROWS + 1, "a row counter"),
+        ("x", SHUFFLED * 3, "a row counter"),
+        ("PassengerId", SHUFFLED**3, "a row counter or identifier"),
+        ("Unnamed: 0", ROWS % 60, "a row counter"),
+        ("x", [f"{n * 991:07}" for n in SHUFFLED], "a unique identifier"),
+        ("x", [f"{10**17 + n}" for n in SHUFFLED], "a unique identifier"),
+        ("x", [f"case-{n}" for n in ROWS], "a unique identifier"),
+        ("x", [f"Seen on the ward, in bed {n % 70}" for n in ROWS], "free text"),
+        ("x", ["", "NA"] * 60, "empty"),
+    ],
+)
+def test_columns_that_are_left_out_and_named(tmp_path, name, cells, reason):
+    data = with_column(tmp_path, cells, name)
+    assert list(data.X) == ["dose"]
+    assert data.left_out[name].startswith(reason)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("citric acid", ROWS % 7),
+        ("patient_age", ROWS % 50 + 20),
+        ("households", ROWS % 40),
+        ("price", SHUFFLED**3),
+        ("student", ["yes", "no", "no"] * 40),
+        ("test_time", ROWS / 7),
+        ("x", ["36 months", "60 months"] * 60),
+    ],
+)
+def test_features_that_only_resemble_identifiers_are_kept(tmp_path, name, cells):
+    assert list(with_column(tmp_path, cells, name).X) == ["dose", name]
+
+
+def test_keep_overrules(tmp_path):
+    assert with_column(tmp_path, ROWS, keep=["x"]).X["x"].tolist() == ROWS.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "option"),
+    [
+        ("subject", ROWS // 6, "--groups subject"),
+        (
+            "Customer ID",
+            [f"{n // 2}b" if n < 9 else n // 2 for n in ROWS],
+            "--groups 'Customer ID'",
+        ),
+        ("患者编号", ROWS // 6, "--groups '患者编号'"),
+        ("x", [f"S{n // 6:02}" for n in ROWS], "--groups x"),
+        ("order_date", 45000 + ROWS // 3, "--time order_date"),
+    ],
+)
+def test_related_rows_stop_the_run_until_an_option_settles_it(tmp_path, name, cells, option):
+    for insufficient in ({}, {"drop": [name]}, {"categorical": [name]}):
+        with pytest.raises(ValueError, match=f"{option} .*--independent-rows"):
+            with_column(tmp_path, cells, name, **insufficient)
+    assert name in with_column(tmp_path, cells, name, independent_rows=True).left_out
+    assert list(with_column(tmp_path, cells, name, groups=name).X) == ["dose"]
+
+
+def test_groups_times_and_weights_are_never_features(tmp_path):
+    frame = patients().assign(ward=ROWS[:60] // 10, Day=ROWS[:60] // 10, w=2.5)
+    data = read(saved(tmp_path, frame), " LABEL", groups="Ward", time="day", weights="w")
+    assert list(data.X) == ["dose", "level", "city"]
+    assert data.groups.tolist() == data.time.tolist() == frame["ward"].tolist()
+    with pytest.raises(ValueError, match="both --target and --weights"):
+        read(saved(tmp_path, frame), "dose", weights="dose")
+
+
+def test_spellings_of_one_group_are_one_group(tmp_path):
+    cells = ["a1", "A1 ", "007", "7", "7.0", "b"]
+    assert with_column(tmp_path, cells, groups="x").groups.nunique() == 3
+
+
+def target(tmp_path, cells, **options):
+    return with_column(tmp_path, cells, "y", target="y", **options)
+
+
+@pytest.mark.parametrize(
+    ("cells", "task"),
+    [
+        (ROWS % 2, "classification"),
+        (ROWS % 6 + 3.0, "classification"),
+        (ROWS % 6 / 2, "regression"),
+        (np.minimum(ROWS, 40), "regression"),
+        (["01", "02", "x"] * 40, None),
+        (ROWS % 30, None),
+    ],
+)
+def test_the_task_follows_the_target_or_is_asked_for(tmp_path, cells, task):
+    if task is None:
+        with pytest.raises(ValueError, match=r"--task classification or|--categorical y"):
+            target(tmp_path, cells)
+    else:
+        assert target(tmp_path, cells).task == task
+
+
+def test_the_task_can_be_set(tmp_path):
+    assert target(tmp_path, ROWS % 6, task="regression").y.dtype == np.float64
+    assert set(target(tmp_path, ROWS % 2 / 2, task="classification").y) == {"0", "0.5"}
+
+
+def test_rows_with_no_target_are_left_out_and_counted(tmp_path):
+    data = target(tmp_path, ["None", "mild", "", "?"] * 5)
+    assert data.y.tolist() == ["None", "mild"] * 5
+    assert data.X.index.equals(data.y.index)
+    assert data.remarks == ["rows with no target are left out (10; first row 4)"]
+
+
+def test_a_label_spelt_na_is_asked_about(tmp_path):
+    cells = ["EU", "NA", "APAC"] * 5
+    with pytest.raises(ValueError, match=r"'NA' in row 3 .*--missing NA .*--categorical y"):
+        target(tmp_path, cells)
+    assert target(tmp_path, cells, categorical=["y"]).y.tolist() == cells
+    assert set(target(tmp_path, cells, missing=["NA"]).y) == {"EU", "APAC"}
+
+
+def test_letters_that_differ_by_case_are_asked_about(tmp_path):
+    cells = ["a", "a", "A", "b"] * 5
+    with pytest.raises(ValueError, match=r"'A' in row 4 .*and 'a' elsewhere"):
+        target(tmp_path, cells)
+    assert target(tmp_path, cells, categorical=["y"]).y.tolist() == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["ill"] * 8, "only one value, 'ill'"),
+        ([f"case {n}" for n in ROWS], "too many to be classes"),
+        ([*ROWS / 2, ROWS.sum() / 2], "in row 122, the sum of the rows above"),
+    ],
+)
+def test_unusable_targets(tmp_path, cells, message):
+    with pytest.raises(ValueError, match=message):
+        target(tmp_path, cells)

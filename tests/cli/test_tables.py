@@ -1,0 +1,287 @@
+"""A file as people really save it gives the clean file's data, or a message with the cause."""
+
+import csv
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpu_nestcv.cli.header import HEAD_ROWS
+from tests.cli.tools import patients, read, saved, with_column, written
+
+CLEAN = patients()
+TEXT = CLEAN.to_csv(index=False, lineterminator="\n")
+LINES = TEXT.splitlines()
+
+
+def assert_is_clean(data, frame=CLEAN):
+    assert data.X.to_dict("list") == frame.drop(columns="label").to_dict("list")
+    assert data.y.tolist() == frame["label"].tolist()
+
+
+def with_line(position, line):
+    return "\n".join([*LINES[:position], line, *LINES[position:]])
+
+
+SAME = {
+    "clean": TEXT,
+    "semicolons": TEXT.replace(",", ";"),
+    "tabs": TEXT.replace(",", "\t"),
+    "bars": TEXT.replace(",", "|"),
+    "decimal commas": CLEAN.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": CLEAN.to_csv(index=False, decimal=","),
+    "thousands commas": CLEAN.assign(level=CLEAN["level"].map("{:,}".format)).to_csv(index=False),
+    "all quoted": CLEAN.to_csv(index=False, quoting=csv.QUOTE_ALL),
+    "byte-order mark": "\ufeff" + TEXT,
+    "windows line ends": TEXT.replace("\n", "\r\n"),
+    "old mac line ends": TEXT.replace("\n", "\r"),
+    "decomposed accents": unicodedata.normalize("NFD", TEXT),
+    "spaces": TEXT.replace(",", " , "),
+    "title": "Trial results, 2024\n\n" + TEXT,
+    "padded title": "Trial results,,,\n,,,\n" + TEXT,
+    "export details": "Target,label\nRows,60\n" + TEXT,
+    "group names": "Drug,Blood,Home,\n" + TEXT,
+    "separator line": "sep=;\n" + TEXT.replace(",", ";"),
+    "empty rows": with_line(5, "\n,,,\n   ") + "\n\n,,,\n",
+    "separator after each row": TEXT.replace("\n", ",\n"),
+    "separator after each row of data": LINES[0] + "\n" + ",\n".join(LINES[1:]) + ",",
+    "saved index": CLEAN.to_csv(),
+    "note": TEXT + "\nSource: the ward\n",
+    "padded note": TEXT + "Source: the ward,,,\n",
+    "totals": TEXT + "Total,90000,,60\n",
+    "label case": TEXT.replace("ill", " ILL", 3).replace("well", "Well.", 2),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_a_variant_gives_the_clean_data(tmp_path, name):
+    assert_is_clean(read(written(tmp_path, SAME[name])))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_windows_encodings(tmp_path, encoding):
+    assert_is_clean(read(written(tmp_path, TEXT, encoding)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_chinese_headers_and_labels(tmp_path, encoding):
+    frame = CLEAN.drop(columns="city").replace({"ill": "恶性", "well": "良性"})
+    text = frame.set_axis(["剂量", "水平", "诊断"], axis=1).to_csv(index=False)
+    data = read(written(tmp_path, text, encoding), target="诊断")
+    assert list(data.X) == ["剂量", "水平"]
+    assert data.y.tolist() == frame["label"].tolist()
+
+
+def test_a_wrong_encoding_names_the_option(tmp_path):
+    with pytest.raises(ValueError, match="--encoding"):
+        read(written(tmp_path, TEXT, "cp1252"), encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "T.CSV"])
+def test_other_formats(tmp_path, name):
+    assert_is_clean(read(saved(tmp_path, CLEAN, name)))
+
+
+def test_parquet_types_and_index(tmp_path):
+    frame = CLEAN.assign(
+        city=CLEAN["city"].astype("category"),
+        count=pd.array([1, None, 3] * 20, dtype="Int8"),
+        smokes=[True, False] * 30,
+    ).set_index(pd.date_range("2024-01-01", periods=60, name="when", tz="Europe/Oslo"))
+    data = read(saved(tmp_path, frame, "t.parquet"), time="when")
+    assert data.categories == ["city", "smokes"]
+    np.testing.assert_array_equal(data.X["count"][:3], [1, np.nan, 3])
+    assert data.time.iloc[0] == pd.Timestamp("2023-12-31 23:00")
+
+
+def test_the_sheet_with_the_target_is_read_and_a_tie_is_asked_about(tmp_path):
+    path = tmp_path / "book.xlsx"
+
+    def write(sheets):
+        with pd.ExcelWriter(path) as book:
+            for name, frame in sheets.items():
+                frame.to_excel(book, sheet_name=name, index=False, startrow=2, startcol=1)
+
+    write({"Notes": pd.DataFrame({"about": ["a trial"]}), "Data": CLEAN})
+    data = read(path)
+    assert_is_clean(data)
+    assert data.y.index[0] == 4
+    write({"Old": patients(seed=1), "New": CLEAN})
+    with pytest.raises(ValueError, match=r"Old, New\. Add --sheet"):
+        read(path)
+    assert_is_clean(read(path, sheet="new"))
+
+
+def test_a_merged_cell_fills_its_rows(tmp_path):
+    frame = CLEAN.sort_values("label")
+    path = saved(tmp_path, frame.set_index(["label", "city"]), "t.xlsx", index=True)
+    assert pd.read_excel(path, engine="openpyxl")["label"].isna().any()
+    assert_is_clean(read(path), frame)
+
+
+REFUSED = {
+    "": "is empty",
+    LINES[0] + "\n": "no rows of data",
+    TEXT.replace("level", "dose"): "Columns 1 and 2 have the same name, 'dose'",
+    with_line(3, "1,2,ill"): "Row 4 has 3 cells, but the header has 4",
+    with_line(3, "1,2,Oslo,ill,5"): "Row 4 has 5 cells",
+    with_line(3, "Second ward"): "Row 4 has 1 cells",
+    TEXT + "0.5,14": "Row 62 has 2 cells",
+    with_line(3, '1,2,Oslo,"ill'): "'label' opens a quote in row 4",
+    with_line(1, "mg,mmol,town,state"): "has .mg. in row 2",
+    with_line(9, LINES[0]): "'dose' has 'dose' in row 10",
+    "Title\n\n" + with_line(3, "  \n\n1,high,Oslo,ill"): "'level' has 'high' in row 8",
+    with_line(3, "inf,2,Oslo,ill"): "'dose' has 'inf' in row 4",
+    TEXT.replace("label", "lable"): "no column 'label'. Did you mean 'lable'",
+}
+
+
+@pytest.mark.parametrize(("text", "message"), REFUSED.items(), ids=range(len(REFUSED)))
+def test_a_fault_is_named_with_its_row(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(written(tmp_path, text))
+
+
+def test_a_class_is_not_taken_for_the_header(tmp_path):
+    with pytest.raises(ValueError, match="no column 'rare'"):
+        read(written(tmp_path, with_line(1, "1,2,Oslo,rare")), target="rare")
+
+
+@pytest.mark.parametrize(
+    ("sep", "late", "expected"),
+    [(",", "NULL", np.nan), (",", "1,250.5", 1250.5), (";", "2,5", 2.5), (";", " n/a ", np.nan)],
+)
+def test_an_unusual_cell_far_below_the_first_rows(tmp_path, sep, late, expected):
+    data = with_column(tmp_path, ["7", "9"] * HEAD_ROWS + [late], sep=sep)
+    np.testing.assert_array_equal(data.X["x"][-2:], [9, expected])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1", "NA", "?", "", "None", "-", "2"], [1, *[np.nan] * 5, 2]),
+        (["1.234,5", "12", "0,5", "1.000"], [1234.5, 12, 0.5, 1000]),
+        (["1\N{NO-BREAK SPACE}234,5", "7", "7", "7"], [1234.5, 7, 7, 7]),
+        (["1,234,567", "1,000", "7", "7"], [1234567, 1000, 7, 7]),
+        (["\N{MINUS SIGN}2", "\N{FULLWIDTH DIGIT THREE}", "1e-3", "+.5"], [-2, 3, 0.001, 0.5]),
+        (["$1,200.50", "-$3", "$7", "$7"], [1200.5, -3, 7, 7]),
+        (["50%", "12.5 %", "50%", "0%"], [0.5, 0.125, 0.5, 0]),
+        (["01", "02", "12", "01"], [1, 2, 12, 1]),
+    ],
+)
+def test_number_spellings(tmp_path, cells, expected):
+    np.testing.assert_array_equal(with_column(tmp_path, cells).X["x"], expected)
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(st.floats(-1e9, 1e9), min_size=5, max_size=5),
+    st.sampled_from([",.", ".,", " ,", "'."]),
+    st.sampled_from(",;\t"),
+)
+def test_any_number_survives_any_convention(tmp_path, values, marks, sep):
+    cells = [f"{value:,.2f}".translate(str.maketrans(",.", marks)) for value in values]
+    data = with_column(tmp_path, cells, sep=sep, keep=["x"])
+    assert data.X["x"].tolist() == [float(f"{value:.2f}") for value in values]
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_thousands_or_decimals_are_proven_or_asked_for(tmp_path, mark):
+    def table(other):
+        rows = (f"{other};{x};{label}" for x in ("1_250", "2_500") for label in ("ill", "well"))
+        return written(tmp_path, "\n".join(["other;x;label", *rows]).replace("_", mark))
+
+    with pytest.raises(ValueError, match=rf"'x' has '1\{mark}250' in row 2.*--decimal"):
+        read(table("3"))
+    as_point, as_comma = (1.25, 1250) if mark == "." else (1250, 1.25)
+    assert read(table("3"), decimal="point").X["x"].iloc[0] == as_point
+    assert read(table("0,5")).X["x"].iloc[0] == as_comma
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1", "2", "many", "3"],
+        ["1", "2", "unknown", "unknown", "unknown", "unknown"],
+        ["1.5", "2.5", "3,5", "4.5"],
+        ["5", "6", "50%", "7"],
+        ["$5", "$6", "€7", "$8"],
+        [f"{n} kg" for n in range(30)],
+    ],
+)
+def test_a_stray_word_never_makes_categories(tmp_path, cells):
+    with pytest.raises(ValueError, match=r"Column 'x' has .* in row \d.*--categorical x"):
+        with_column(tmp_path, cells)
+    assert with_column(tmp_path, cells, categorical=["X"]).X["x"].tolist() == cells
+    assert with_column(tmp_path, cells, drop=["x"]).left_out == {"x": "--drop"}
+
+
+def test_marks_of_missing_values_can_be_added(tmp_path):
+    data = with_column(tmp_path, ["1", "Unknown", "-999", "2"], missing=["unknown", "-999"])
+    np.testing.assert_array_equal(data.X["x"], [1, np.nan, np.nan, 2])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["red", "NA", "?", "", "None"], ["red", None, None, None, "None"]),
+        (["EU", "NA", ""], ["EU", "NA", None]),
+        (["Aa", "AA", "aa"], ["Aa", "AA", "aa"]),
+        (["Red", " red", "red"], ["red", "red", "red"]),
+        (["01234", "90210"], ["01234", "90210"]),
+    ],
+)
+def test_categories(tmp_path, cells, expected):
+    values = with_column(tmp_path, cells * 4).X["x"][: len(cells)]
+    assert [None if pd.isna(value) else value for value in values] == expected
+
+
+DAYS = pd.to_datetime(
+    ["2024-01-31 13:05", "2023-12-02 09:00", "2024-02-01", "2024-03-04"], format="mixed"
+)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y", "%Y年%m月%d日"),
+        *("%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%a, %d %b %Y"),
+        *("%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p"),
+    ],
+)
+def test_date_spellings(tmp_path, spelling):
+    cells = [day.strftime(spelling) for day in DAYS]
+    expected = DAYS if "%M" in spelling else DAYS.normalize()
+    assert with_column(tmp_path, cells, time="x").time.tolist() == expected.tolist()
+    with pytest.raises(ValueError, match="--time x"):
+        with_column(tmp_path, cells)
+
+
+def test_day_and_month_are_never_guessed(tmp_path):
+    cells = ["01/01/2024", "02/03/2024", "04/02/2024", "05/01/2024"]
+    with pytest.raises(ValueError, match=r"'x' has '02/03/2024' in row 3.*--date-order dmy or"):
+        with_column(tmp_path, cells, time="x")
+    for order, months in (("dmy", [1, 3, 2, 1]), ("mdy", [1, 2, 4, 5])):
+        assert (
+            with_column(tmp_path, cells, time="x", date_order=order).time.dt.month.tolist()
+            == months
+        )
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["13/01/2024", "14/01/2024", "01/15/2024", "16/01/2024"], "'01/15/2024' in row 4"),
+        (["2024-01-05", "2024-13-01", "2024-01-07", "2024-01-08"], "'2024-13-01' in row 3"),
+        (["2024-01-05", "today", "2024-01-07", "2024-01-08"], "'today' in row 3"),
+        (["2024-01-05", "", "2024-01-07", "2024-01-08"], "no value in row 3"),
+        (["24/01/13", "24/01/14", "23/12/30", "23/12/31"], "--date-order dmy or --date-order ymd"),
+        (["31012024", "01022024", "02022024", "03022024"], "year last"),
+    ],
+)
+def test_doubtful_times_are_refused(tmp_path, cells, message):
+    with pytest.raises(ValueError, match=message):
+        with_column(tmp_path, cells, time="x")
