@@ -117,7 +117,7 @@ class _Voter:
 
     def __init__(self, problem: Problem, models: dict[int, Any], resources: Resources) -> None:
         self.models = models
-        self.search = Search(next(iter(models.values())), problem.train.values, resources)
+        self.search = Search(next(iter(models.values())), problem.train, resources)
         self.to_host = resources.backend.to_host
         self.y = self.to_host(problem.y)
         self.n_classes = 0 if problem.classes is None else len(problem.classes)

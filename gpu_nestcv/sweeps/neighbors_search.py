@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import clone
 
 from gpu_nestcv.backend import Array, Device
-from gpu_nestcv.sweeps.base import Resources, Shape
+from gpu_nestcv.fitting import single_threaded
+from gpu_nestcv.kernels.cpu.neighbors import factors, keep_nearest
+from gpu_nestcv.sweeps.base import Resources, Rows, Shape
 
 DISTANCE_TOLERANCE = 1e-9
 """Distances that differ by less than this share may be in another order for scikit-learn."""
@@ -31,7 +32,7 @@ _LONGEST_CPU_LIST = 512  # beyond it scikit-learn's heap beats our sorted list
 _CPU_TILE_ROWS = 128  # queries in one matrix product
 _CPU_CHUNK_ROWS = 16384  # training rows in it
 _PANEL_ROWS = 16
-_SKLEARN_TILE_MIB = 16
+_SKLEARN_TILE_MIB = 4
 _CUDA_TILE_BYTES = 2**27
 _CUDA_THREADS = 128
 _CUDA_QUERIES_PER_THREAD = 8  # as in neighbors.cu
@@ -43,14 +44,15 @@ Found = tuple[np.ndarray, np.ndarray]
 class Search:
     """One training set, and the metric and algorithm of one model."""
 
-    def __init__(self, model: Any, train: Array, resources: Resources) -> None:
+    def __init__(self, model: Any, train: Rows, resources: Resources) -> None:
         self.model = model
-        self.train = train
+        self.train = train.values
+        self._was_integer = train.was_integer
         self.resources = resources
         self.backend = resources.backend
         self.norm = _norm(model)
         # scikit-learn rounds float32 differences, except under the Euclidean metric.
-        is_rounded = train.dtype == np.float32 and self.norm != _EUCLIDEAN
+        is_rounded = self.train.dtype == np.float32 and self.norm != _EUCLIDEAN
         self.tolerance = 1e-6 if is_rounded else DISTANCE_TOLERANCE
 
     def nearest(self, queries: Array, count: int) -> Found:
@@ -86,11 +88,16 @@ class Search:
     def _kneighbors(self, queries: np.ndarray, count: int) -> Found:
         self.resources.raise_if_stopped()
         with config_context(assume_finite=True, working_memory=_SKLEARN_TILE_MIB):
-            return self._fitted.kneighbors(queries, count)
+            return self._fitted.kneighbors(self._as_given(queries), count)
 
     @cached_property
     def _fitted(self) -> Any:
-        return clone(self.model).fit(self.backend.to_host(self.train), np.zeros(len(self.train)))
+        train = self._as_given(self.backend.to_host(self.train))
+        return single_threaded(self.model).fit(train, np.zeros(len(train)))
+
+    def _as_given(self, rows: np.ndarray) -> np.ndarray:
+        """scikit-learn searches integers by other code, which picks otherwise among ties."""
+        return rows.astype(np.int64) if self._was_integer else rows
 
     @cached_property
     def _is_train_moderate(self) -> bool:
@@ -111,16 +118,12 @@ class Search:
 
     @cached_property
     def _screen(self) -> tuple[np.ndarray, np.ndarray]:
-        from gpu_nestcv.kernels.cpu.neighbors import factors
-
         # A median, since one outlier would drag a mean away from all other rows.
         sample = self.train[:: max(1, len(self.train) // 64)]
         centre = np.median(sample, axis=0).astype(np.float64)
         return centre, factors(self.train, centre, False)
 
     def _on_cpu(self, queries: np.ndarray, count: int) -> Found:
-        from gpu_nestcv.kernels.cpu.neighbors import factors, keep_nearest
-
         centre, train_factors = self._screen
         squares = np.full((len(queries), count), np.inf)
         indices = np.zeros((len(queries), count), np.int64)
@@ -182,8 +185,9 @@ def search_bytes(model: Any, shape: Shape, n_queries: int, device: Device) -> in
     copies = 8 * (shape.columns + 4) * (2 * shape.train_rows + 2 * n_queries)
     line = 8 * shape.train_rows
     tile = _CPU_TILE_ROWS * 4 * min(shape.train_rows, _CPU_CHUNK_ROWS) + 2**20
-    if model.metric in ("cosine", "hamming"):  # scikit-learn holds their distances, and the order
-        tile = 3 * min(line * n_queries, max(line, _SKLEARN_TILE_MIB * 2**20))
+    # scikit-learn holds the distances and their order, for some metrics and for any integers.
+    if _is_brute(model, shape.train_rows, shape.columns) or model.metric in ("cosine", "hamming"):
+        tile = max(tile, 3 * min(line * n_queries, max(line, _SKLEARN_TILE_MIB * 2**20)))
     if device == "cuda":
         tile = max(tile, line * _cuda_tile_rows(shape.train_rows, n_queries))
     return copies + tile

@@ -5,8 +5,10 @@ for each *reading*, a (range of trees, max_depth, min_samples_split), that ends 
 no evaluation row reaches is never grown.
 
 Columns are ranks. A node cuts the range that its own rows span into 64 bins, so bins get finer as
-nodes get smaller, and up to 64 rows or distinct ranks are searched exactly. On the winning column
-the two bins around the best cut are searched again, until the cut is exact.
+nodes get smaller, and up to 64 rows or 32 distinct ranks are searched exactly. The bins narrow
+towards both ends, where moving a cut by one row changes its gain most, and where rare classes
+are split off. On the winning column the two bins around the best cut are searched again, until
+the cut is exact.
 
 Every draw is a hash of (seed, tree, path to the node) and every sum is an integer. So a tree that
 is read at some depth is exactly the shallow tree, and `cuda/forest.cu` grows the same trees.
@@ -34,6 +36,12 @@ NOTHING, NODE, BELOW, WINDOW, REST = range(5)  # the rows of `Workspace.tallies`
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _NO_GAIN = -1e300
 
+# A range is cut into equal cells, and the bins take 1, 3, 5, ... 63, 63, ... 3, 1 of them.
+_CELLS = BINS**2 // 2
+_WIDTHS = np.concatenate([np.arange(1, BINS, 2), np.arange(BINS - 1, 0, -2)])
+_BIN_OF_CELL = np.repeat(np.arange(BINS, dtype=np.uint8), _WIDTHS)
+_FIRST_CELL = np.concatenate([[0], _WIDTHS.cumsum()])
+
 # Nothing here allocates, and counting references to arrays would cost more than a small node.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
@@ -42,7 +50,7 @@ _inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
 class Forest(NamedTuple):
     """One forest to grow. `struct Forest` in the CUDA twin has these fields, in this order."""
 
-    ranks: Any  # (columns, rows) uint32
+    ranks: Any  # (columns, rows) uint32; on the CPU uint16 if that holds them
     lows: Any  # (columns, rows) float32: the smallest value of each rank
     highs: Any  # and the largest
     common: Any  # (columns,) uint32: a frequent rank
@@ -275,12 +283,12 @@ def _bin(work: Workspace, i: int, listed: int, origin: int, scale: int) -> Any:
     """The bin of `work.found[i]`. A scale of 0 gives each distinct rank a bin of its own."""
     if scale == 0:
         return _count_smaller(work.found, listed, work.found[i])
-    return np.uint64((np.int64(work.found[i]) - origin) * scale >> 32)
+    return np.uint64(_BIN_OF_CELL[np.uint64((np.int64(work.found[i]) - origin) * scale >> 32)])
 
 
 @_inlined
 def _first_rank(bin_: int, origin: int, scale: int) -> int:
-    return origin + np.int64(np.uint64((bin_ << 32) + scale - 1) // np.uint64(scale))
+    return origin + np.int64(np.uint64((_FIRST_CELL[bin_] << 32) + scale - 1) // np.uint64(scale))
 
 
 @_inlined
@@ -397,7 +405,7 @@ def _lay_out_bins(work: Workspace, listed: int, rows: int) -> Any:
     low = high = work.found[0]
     for i in range(listed):
         low, high = min(low, work.found[i]), max(high, work.found[i])
-    scale = np.uint64(BINS << 32) // np.uint64(high - low + 1)
+    scale = np.uint64(_CELLS << 32) // np.uint64(high - low + 1)
     return listed, np.int64(low), np.int64(high), np.int64(scale)
 
 
@@ -413,7 +421,7 @@ def _locate_cut(work: Workspace, t: int, within: int, sums: int, bins: Any) -> A
         return np.int64(work.found[i]), 0, 0
     cut = _first_rank(left + 1, origin, scale) - 1
     rows = work.running[ROWS, t + 1] - work.running[ROWS, t - 1]
-    if scale >= 1 << 32 or rows == 2 or rows == work.tallies[within, ROWS]:
+    if scale >= BINS << 32 or rows == 2 or rows == work.tallies[within, ROWS]:
         return cut, 0, 0
     for slot in range(SUMS + sums):
         work.tallies[BELOW, slot] = work.running[slot, t - 1]
@@ -493,9 +501,9 @@ def _threshold(forest: Forest, column: int, rows: np.ndarray, left: int) -> floa
     ranks = forest.ranks[column]
     last, first = np.uint32(0), np.uint32(UNLIMITED)
     for i in range(left):
-        last = max(last, ranks[rows[i]])
+        last = max(last, np.uint32(ranks[rows[i]]))
     for i in range(left, len(rows)):
-        first = min(first, ranks[rows[np.uint64(i)]])
+        first = min(first, np.uint32(ranks[rows[np.uint64(i)]]))
     return np.float64(forest.highs[column, last]) / 2 + np.float64(forest.lows[column, first]) / 2
 
 
@@ -523,10 +531,10 @@ def _goes_on(reading: np.ndarray, depth: int, rows: int) -> bool:
 
 
 @njit(cache=True, **_OPTIONS)
-def grow_trees(forest: Forest, work: Workspace, trees: int, stop: np.ndarray) -> None:
-    """Add the votes of the first `trees` trees to `forest.votes`. Return early on `stop[0]`."""
+def grow_trees(forest: Forest, work: Workspace, first: int, last: int, stop: np.ndarray) -> None:
+    """Add the votes of trees `first` to `last`, in a fresh workspace. `stop[0]` ends it early."""
     node_id, stack, readings = 0, work.stack, forest.readings
-    for tree in range(trees):
+    for tree in range(first, last + 1):
         active = 0
         for r in range(len(readings)):
             work.active[active] = r

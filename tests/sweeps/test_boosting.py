@@ -213,6 +213,22 @@ def test_a_fit_that_raises_is_declined():
     assert len(outcome.declined) == 4 and "Invalid classes" in outcome.declined[0]
 
 
+@pytest.mark.parametrize("n_jobs", [None, -1, 4])
+def test_lightgbm_starts_no_threads_of_its_own(n_jobs, monkeypatch):
+    lightgbm, threads = pytest.importorskip("lightgbm"), []
+    train = lightgbm.sklearn.train
+
+    def spy(params, **options):
+        threads.append(params["num_threads"])
+        return train(params, **options)
+
+    monkeypatch.setattr(lightgbm.sklearn, "train", spy)
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    models = [lightgbm.LGBMRegressor(n_estimators=n, n_jobs=n_jobs, verbose=-1) for n in (1, 2)]
+    outcome, _ = run_sweep(BoostingSweep(), CPU, make_problem(CPU, models, X, X[:, 0], X))
+    assert threads == [1] and not outcome.declined
+
+
 def test_memory_errors_pass_through(monkeypatch):
     def exhausted(*args, **kwargs):
         raise MemoryError

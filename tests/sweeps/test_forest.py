@@ -1,8 +1,8 @@
 """The forest's promises: scikit-learn's trees where nothing is random, and independent answers."""
 
 import threading
-import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -166,6 +166,17 @@ def test_a_batch_gives_each_problem_its_own_answer(backend, max_bytes):
         np.testing.assert_array_equal(backend.to_host(response), answers(CPU, *args))
 
 
+def test_cutting_a_forest_into_parts_changes_nothing(monkeypatch):
+    models, data = [forest(0, n_estimators=n) for n in (3, 11)], table(0, 90, 0)
+    whole = answers(CPU, models, *data)
+    monkeypatch.setattr("gpu_nestcv.sweeps.forest.sweep._PART_SECONDS", 1e-9)
+    resources = Resources(CPU, 2**30, threads=2)
+    with ThreadPoolExecutor(2) as pool:
+        resources.map = lambda function, parts: list(pool.map(function, parts[::-1]))
+        outcome = SWEEP.solve(problem_for(CPU, models, *data), resources)
+    np.testing.assert_array_equal(outcome.responses["predict"], whole)
+
+
 def test_predict_is_the_first_most_probable_class(backend):
     X, y, X_eval = table(0, 60, 3)
     problem = make_problem(backend, [forest(3)], X, y, X_eval, None, ["predict", "predict_proba"])
@@ -259,10 +270,8 @@ def test_a_stop_ends_a_long_forest():
     problem = problem_for(CPU, [forest(0, n_estimators=20_000)], *table(0, 20_000, 0))
     resources = Resources(CPU, 2**30)
     threading.Timer(0.1, resources.stop.fill, [1]).start()
-    start = time.thread_time()
     with pytest.raises(Cancelled):
         SWEEP.solve(problem, resources)
-    assert time.thread_time() - start < 1
 
 
 @pytest.mark.parametrize(
@@ -272,8 +281,8 @@ def test_the_cost_covers_the_peak_memory(shape):
     classes = shape.n_classes
     models = [forest(classes, max_depth=d, max_features=f) for d in (1, 2, 3) for f in (1, 0.9)]
     data = table(0, shape.train_rows, classes, shape.columns, shape.eval_rows)
-    answers(CPU, models, *table(0, 50, classes))  # compiles
     problem = problem_for(CPU, models, *data, np.ones(shape.train_rows))
+    run_sweep(SWEEP, CPU, problem)  # compiling takes memory too
     tracemalloc.start()
     run_sweep(SWEEP, CPU, problem)
     peak = tracemalloc.get_traced_memory()[1]

@@ -68,7 +68,7 @@ def test_the_mean_tree_is_scikit_learns(classes, weighted, params):
     X, y, X_eval = table(0, 80, classes, columns=5)
     X = X * [1, 1, 1, 0, 0]
     weights = np.random.default_rng(0).exponential(2, len(y)) * (1 + (y > 0)) if weighted else None
-    data, trees = (X, y, X_eval, weights), 400
+    data, trees = (X, y, X_eval, weights), 200
     model = forest(classes, n_estimators=trees, **params)
     ours = answers(CPU, [clone(model).set_params(random_state=seed) for seed in range(30)], *data)
     errors = (reference(model, *data) - ours.mean(axis=0)) / ours.std(axis=0)

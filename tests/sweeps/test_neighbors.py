@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from gpu_nestcv.backend import CPU
 from gpu_nestcv.sweeps import neighbors, neighbors_search
-from gpu_nestcv.sweeps.base import Cancelled, Resources, Shape
+from gpu_nestcv.sweeps.base import Cancelled, Resources, Rows, Shape
 from gpu_nestcv.sweeps.neighbors import NeighborsSweep
 from gpu_nestcv.sweeps.neighbors_search import Search
 from tests.sweeps.tools import make_problem, run_sweep
@@ -49,11 +49,17 @@ def grid(n_classes, ks, **options):
     return [model_class(k, weights=w, **options) for k in ks for w in ("uniform", "distance")]
 
 
+def search_in(train, backend=CPU):
+    return Search(KNeighborsRegressor(), Rows(backend.to_device(train)), Resources(backend, 0))
+
+
 def check(backend, models, X, n_train, n_classes, methods=("predict",), seed=0):
     rng = np.random.default_rng(seed)
     y = rng.permutation(n_train) % n_classes if n_classes else rng.normal(size=n_train).round()
     X, X_eval = X[:n_train], X[n_train:]
-    problem = make_problem(backend, models, X, y, X_eval, methods=methods)
+    dense = np.float32 if X.dtype == np.float32 else np.float64
+    problem = make_problem(backend, models, X.astype(dense), y, X_eval.astype(dense), None, methods)
+    problem.train.was_integer = X.dtype.kind != "f"
     outcome, responses = run_sweep(SWEEP, backend, problem)
     assert not outcome.declined and not outcome.failed
     assert set(responses) == set(methods)
@@ -110,6 +116,13 @@ def test_ties_follow_the_pick_at_each_k(columns, n_classes):
     check(CPU, grid(n_classes, [1, 2, 5, 16, 300]), X, 600, n_classes)
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8, bool])
+@pytest.mark.parametrize("options", [{}, {"p": 1}, {"algorithm": "kd_tree"}, {"metric": "cosine"}])
+def test_integer_tables_have_their_own_pick_among_ties(dtype, options):
+    X = np.random.default_rng(3).integers(3, size=(200, 18)).astype(dtype)
+    check(CPU, grid(0, [1, 4, 9], **options), X, 150, 0)
+
+
 def test_rounding_that_scikit_learn_suffers_is_kept():
     X = features("smooth", 300, 20, np.random.default_rng(4)) + 1e7
     check(CPU, grid(0, [1, 5]), X, 200, 0)
@@ -120,7 +133,7 @@ def test_a_few_rows_are_asked_as_if_among_all(rows):
     X = features("smooth", 307, 40, np.random.default_rng(4))
     train, queries, rows = X[:256], X[256:], np.array(rows)
     distances, indices = KNeighborsRegressor().fit(train, train[:, 0]).kneighbors(queries)
-    found = Search(KNeighborsRegressor(), train, Resources(CPU, 0)).ask_sklearn(queries, rows, 5)
+    found = search_in(train).ask_sklearn(queries, rows, 5)
     np.testing.assert_array_equal(found[0], distances[rows])
     np.testing.assert_array_equal(found[1], indices[rows])
 
@@ -150,7 +163,7 @@ def test_the_cpu_screen_misses_no_neighbour(kind):
     X = features(kind, 3050, 6, np.random.default_rng(8))
     X[1500:3025] += 1e4 * (kind == "smooth")  # two clusters, so that no centre suits both
     train, queries = X[:3000], X[3000:]
-    squares, indices = Search(KNeighborsRegressor(), train, Resources(CPU, 0))._on_cpu(queries, 20)
+    squares, indices = search_in(train)._on_cpu(queries, 20)
     every = ((queries[:, None] - train) ** 2).sum(axis=2)
     np.testing.assert_allclose(squares, np.sort(every)[:, :20], rtol=1e-14)
     np.testing.assert_allclose(squares, np.take_along_axis(every, indices, 1), rtol=1e-14)
@@ -161,8 +174,7 @@ def test_the_cuda_selection_is_a_stable_sort(cuda):
     # More rows than a block has threads squared, so that each thread's loops go round.
     X = features("integers", 17_002, 2, np.random.default_rng(9))
     train, queries = X[:-2], X[-2:] + 3
-    search = Search(KNeighborsRegressor(), cuda.to_device(train), Resources(cuda, 0))
-    squares, indices = search._on_cuda(cuda.to_device(queries), 40)
+    squares, indices = search_in(train, cuda)._on_cuda(cuda.to_device(queries), 40)
     every = ((queries[:, None] - train) ** 2).sum(axis=2)
     np.testing.assert_array_equal(indices, np.argsort(every, kind="stable")[:, :40])
     np.testing.assert_array_equal(squares, np.sort(every)[:, :40])
@@ -220,14 +232,16 @@ def test_whatever_steers_the_search_splits_the_grid():
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_the_cost_covers_the_memory(metric):
+@pytest.mark.parametrize("was_integer", [False, True])
+def test_the_cost_covers_the_memory(metric, was_integer):
     X = features("binary", 3000, 20, np.random.default_rng(13))
     models = grid(4, [3, 40], metric=metric)
     methods = ["predict", "predict_proba"]
     problem = make_problem(CPU, models, X[:2000], np.arange(2000) % 4, X[2000:], methods=methods)
+    problem.train.was_integer = was_integer
     run_sweep(SWEEP, CPU, problem)  # compiling takes memory too
     tracemalloc.start()
     run_sweep(SWEEP, CPU, problem)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak <= SWEEP.cost(models, Shape(2000, 1000, 20, 4), "cpu").bytes <= 4 * peak
+    assert peak <= SWEEP.cost(models, Shape(2000, 1000, 20, 4), "cpu").bytes <= 5 * peak

@@ -170,6 +170,7 @@ def assert_cost_covers_peak(sweep, models, rows, columns, classes, methods):
     X, y, X_eval = make_data(rows, columns, classes)
     X_eval = np.tile(X_eval, (rows // 120 + 1, 1))
     problem = make_problem(CPU, models, X, y, X_eval, np.ones(rows), methods)
+    run_sweep(sweep, CPU, problem)  # compiling takes memory too
     tracemalloc.start()
     try:
         run_sweep(sweep, CPU, problem)

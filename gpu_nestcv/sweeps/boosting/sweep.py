@@ -8,9 +8,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from gpu_nestcv.backend import Device
+from gpu_nestcv.fitting import single_threaded
 from gpu_nestcv.sweeps.base import Cost, Outcome, Problem, Resources, Shape, Sweep
 from gpu_nestcv.sweeps.boosting.booster import Booster
 from gpu_nestcv.sweeps.boosting.lightgbm import LightGBM
@@ -70,7 +70,7 @@ class BoostingSweep(Sweep):
         wanted = [int(booster.rounds(model)) for model in problem.models]
         rounds = sorted(set(wanted))
         try:
-            longest = clone(problem.models[wanted.index(rounds[-1])])
+            longest = single_threaded(problem.models[wanted.index(rounds[-1])])
             stages = booster.stages(longest, rounds, problem, resources)
         except MemoryError:
             raise

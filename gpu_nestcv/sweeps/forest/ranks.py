@@ -37,8 +37,9 @@ def ranking_scratch_bytes(rows: int, eval_rows: int, columns: int) -> int:
 def rank_columns(train: Array, evaluation: Array, resources: Resources) -> Ranked:
     xp = resources.backend.xp
     rows, columns = train.shape
+    is_short = rows < 2**16 and not resources.backend.is_cuda  # twice as many fit a core's cache
     ranked = Ranked(
-        ranks=xp.empty((columns, rows), np.uint32),
+        ranks=xp.empty((columns, rows), np.uint16 if is_short else np.uint32),
         lows=xp.zeros((columns, rows), np.float32),
         highs=xp.zeros((columns, rows), np.float32),
         common=xp.empty(columns, np.uint32),
@@ -67,15 +68,24 @@ def _as_float32(xp: Any, values: Array) -> Array:
     return values
 
 
+def _argsort(xp: Any, values: Array) -> Array:
+    """Along rows of float32. Sorting (value, position) as one integer is several times faster."""
+    bits = values.view(np.int32)
+    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)).astype(np.int64)  # in the order of the floats
+    keys <<= 32
+    keys |= xp.arange(values.shape[1])
+    return xp.sort(keys, axis=1) & 0xFFFFFFFF
+
+
 def _rank(xp: Any, values: Array, out: Ranked) -> None:
     columns, rows = values.shape
     offsets = xp.arange(columns)[:, None] * rows
-    order = (xp.argsort(values, axis=1) + offsets).ravel()
+    order = (_argsort(xp, values) + offsets).ravel()
     ordered = values.ravel()[order].reshape(columns, rows)
     opens = xp.ones((columns, rows), bool)
     opens[:, 1:] = ordered[:, 1:] > ordered[:, :-1] + _TIE
-    ranks = xp.cumsum(opens, axis=1) - 1
-    out.ranks.reshape(-1)[order] = ranks.astype(np.uint32).ravel()
+    ranks = xp.cumsum(opens, axis=1, dtype=out.ranks.dtype) - 1
+    out.ranks.reshape(-1)[order] = ranks.ravel()
     # A rank that most rows share is the median. A zero that many share is often the least.
     mostly_least = ranks[:, rows // 8] == 0
     mostly_middle = ranks[:, rows // 4] == ranks[:, rows // 2]
@@ -87,6 +97,6 @@ def _rank(xp: Any, values: Array, out: Ranked) -> None:
     # Ties chain up. Small nodes of scikit-learn's see gaps within a long chain, and ours do not.
     if bool(((highs > lows + 10 * _TIE) & (ends - starts > rows // 10)).any()):
         raise Unfaithful("a column's values are less than 1e-7 apart; scale it up")
-    cells = (ranks + offsets).ravel()[starts]
+    cells = ranks.ravel()[starts] + starts // rows * rows
     out.lows.reshape(-1)[cells] = lows
     out.highs.reshape(-1)[cells] = highs

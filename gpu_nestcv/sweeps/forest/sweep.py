@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from gpu_nestcv.backend import Device
-from gpu_nestcv.kernels.cpu.forest import BINS, grow_trees, make_workspace
+from gpu_nestcv.kernels.cpu.forest import BINS, Forest, grow_trees, make_workspace
 from gpu_nestcv.sweeps.base import Cost, Outcome, Problem, Resources, Shape, Sweep, unsupported
 from gpu_nestcv.sweeps.forest import cuda
 from gpu_nestcv.sweeps.forest.job import Job
@@ -37,6 +39,7 @@ _HANDLED = frozenset(
     }
 )
 _CRITERIA = ("gini", "entropy", "log_loss", "squared_error")
+_PART_SECONDS = 0.02
 _MAX_TREES = 2**18  # their fixed-point votes must fit 63 bits
 
 
@@ -72,8 +75,8 @@ class ForestSweep(Sweep):
         if device == "cuda":
             growing = sum(forests) + cuda.workspace_bytes(shape, sum(g.trees for g in groups))
         else:
-            # A forest is still held while the next one is set up.
-            growing = sum(sorted(forests)[-2:]) + 80 * (rows + eval_rows) + 20 * BINS * outputs
+            # A forest is held beside the votes of one part, or while the next is set up.
+            growing = 2 * max(forests) + 80 * (rows + eval_rows) + 20 * BINS * outputs
         responses = 8 * (len(models) + 3) * eval_rows * (shape.n_classes + 1)
         scratch = max(growing, ranking_scratch_bytes(rows, eval_rows, columns))
         held = ranked_bytes(rows, eval_rows, columns) + 48 * rows + 8 * columns + 2**16
@@ -93,10 +96,25 @@ class ForestSweep(Sweep):
 def _solve_on_cpu(problem: Problem, resources: Resources) -> Outcome:
     job = Job(problem, resources)
     for group, forest in job.forests():
-        grow_trees(forest, make_workspace(forest), group.trees, resources.stop)
-        resources.raise_if_stopped()
+        _grow_in_parts(forest, group, resources)
         job.collect(group, forest)
     return job.outcome()
+
+
+def _grow_in_parts(forest: Forest, group: Group, resources: Resources) -> None:
+    """Threads that are idle can take a part each. Votes are integers, so no cut changes them."""
+    adding = threading.Lock()
+
+    def grow(trees: np.ndarray) -> None:
+        part = forest._replace(votes=np.zeros_like(forest.votes))
+        grow_trees(part, make_workspace(part), trees[0], trees[-1], resources.stop)
+        resources.raise_if_stopped()
+        with adding:
+            np.add(forest.votes, part.votes, out=forest.votes)
+
+    worth_a_thread = int(_seconds(group, forest.ranks.shape[1]) / _PART_SECONDS) + 1
+    n_parts = min(worth_a_thread, group.trees, 4 * resources.threads)
+    resources.map(grow, np.array_split(np.arange(group.trees), n_parts))
 
 
 def _seconds(group: Group, rows: int) -> float:

@@ -72,7 +72,7 @@ class ElasticNetSweep(Sweep):
         if columns > rows:
             preparing = 8 * 3 * rows * (columns + 1)
         else:
-            preparing = moments_bytes(rows, columns + 2, device)
+            preparing = moments_bytes(rows, columns, 1, device)
         coefficients = 8 * (2 * len(models) + 8) * columns
         return Cost(seconds, preparing + coefficients + responses_bytes(len(models), shape, device))
 

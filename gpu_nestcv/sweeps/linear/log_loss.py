@@ -8,9 +8,16 @@ from typing import Any
 import numpy as np
 
 from gpu_nestcv.backend import Array, Device
+from gpu_nestcv.kernels.cpu.linear import add_log_loss, make_tile, padded, padded_zeros
 from gpu_nestcv.sweeps.base import Problem, Resources
 from gpu_nestcv.sweeps.linear.responses import probabilities
-from gpu_nestcv.sweeps.linear.tiles import tile_rows, tiles
+from gpu_nestcv.sweeps.linear.tiles import (
+    KERNEL_CHUNK_ROWS,
+    places,
+    suits_kernels,
+    tile_rows,
+    tiles,
+)
 
 # Above this, log(1 + exp(z)) is z in float64.
 _LINEAR_ABOVE = 40.0
@@ -37,53 +44,58 @@ class LogLoss:
         # is linear in the point, so it is added up here, once.
         coded = xp.arange(outputs)[:, None] + int(outputs == 1)
         own_class = xp.zeros((outputs, self.width))
-        self._tiles: list[tuple[Array, Array | None]] = []
-        length = loss_tile_rows(self.width, resources.backend.device)
-        design = xp.empty((len(problem.y), self.width))
-        for place, values in tiles(problem.train, length, resources):
-            tile = design[place]
+        self._length = loss_tile_rows(self.width, resources.backend.device)
+        self._weights = xp.ones(len(problem.y)) if weights is None else weights
+        self._design = xp.empty((len(problem.y), self.width))
+        for place, values in tiles(problem.train, self._length, resources):
+            tile = self._design[place]
             tile[:, : self.columns] = values
             tile[:, self.columns :] = 1.0
-            own = None if weights is None else weights[place]
-            members = (problem.y[place] == coded).astype(np.float64)
-            own_class += (members if own is None else members * own) @ tile
-            self._tiles.append((tile, own))
+            own_class += ((problem.y[place] == coded) * self._weights[place]) @ tile
         self._own_class = resources.backend.to_host(own_class).ravel() / self.total_weight
+        self._uses_kernel = suits_kernels(problem.train, resources.backend)
 
     def evaluate(self, points: np.ndarray, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The loss and the gradient at each point, under its own alpha."""
+        add_up = self._by_kernel if self._uses_kernel else self._by_arrays
+        losses, gradients = add_up(points.reshape(-1, self.width))
+        pull = alphas[:, None] * self.penalised * points
+        losses = losses / self.total_weight + ((pull / 2 - self._own_class) * points).sum(axis=1)
+        return losses, gradients.reshape(points.shape) / self.total_weight - self._own_class + pull
+
+    def _by_arrays(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted sums over rows of log(sum(exp(scores))), and of its gradient."""
         backend, xp = self._resources.backend, self._resources.backend.xp
-        coef = backend.to_device(points.reshape(-1, self.width))
-        losses, gradients = xp.zeros(len(points)), xp.zeros(coef.shape)
-        for tile, weights in self._each_tile():
+        n_points, coef = len(coef) // self.outputs, backend.to_device(coef)
+        losses, gradients = xp.zeros(n_points), xp.zeros(coef.shape)
+        for tile, weights in self._each_tile(self._length):
             scores = coef @ tile.T
             if self.outputs == 1:
                 log_sums, chances = _binary(scores, xp)
             else:
-                log_sums, chances = _multinomial(scores.reshape(len(points), self.outputs, -1), xp)
-            if weights is None:
-                losses += log_sums.sum(axis=1)
-            else:
-                losses += log_sums @ weights
-                chances *= weights
+                log_sums, chances = _multinomial(scores.reshape(n_points, self.outputs, -1), xp)
+            losses += log_sums @ weights
+            chances *= weights
             gradients += chances.reshape(scores.shape) @ tile
-        pull = alphas[:, None] * self.penalised * points
-        rest = ((pull / 2 - self._own_class) * points).sum(axis=1)
-        gradients = backend.to_host(gradients).reshape(points.shape) / self.total_weight
-        return backend.to_host(
-            losses
-        ) / self.total_weight + rest, gradients - self._own_class + pull
+        return backend.to_host(losses), backend.to_host(gradients)
+
+    def _by_kernel(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        factors, scores = padded(coef.T), make_tile(len(coef))
+        losses, gradients = np.zeros(len(coef) // self.outputs), padded_zeros(*coef.T.shape)
+        for tile, weights in self._each_tile(KERNEL_CHUNK_ROWS):
+            add_log_loss(tile, weights, factors, self.outputs, scores, losses, gradients)
+        return losses, gradients[: self.width, : len(coef)].T
 
     def hessian(self, point: np.ndarray) -> np.ndarray:
         """Of the mean loss alone, without the penalty."""
         backend, xp = self._resources.backend, self._resources.backend.xp
         coef = backend.to_device(point.reshape(-1, self.width))
         total = xp.zeros((self.size, self.size))
-        for tile, weights in self._each_tile():
+        for tile, weights in self._each_tile(self._length):
             chances = probabilities(coef @ tile.T, xp)
             if self.outputs == 1:
                 chances = chances * (1 - chances)
-            weighted = chances if weights is None else chances * weights
+            weighted = chances * weights
             for k in range(self.outputs):
                 block = slice(k * self.width, (k + 1) * self.width)
                 scaled = tile * xp.sqrt(weighted[k])[:, None]
@@ -94,10 +106,9 @@ class LogLoss:
                 total -= scaled.T @ scaled
         return backend.to_host(total) / self.total_weight
 
-    def _each_tile(self) -> Iterator[tuple[Array, Array | None]]:
-        for tile in self._tiles:
-            self._resources.raise_if_stopped()
-            yield tile
+    def _each_tile(self, length: int) -> Iterator[tuple[Array, Array]]:
+        for place in places(len(self._design), length, self._resources):
+            yield self._design[place], self._weights[place]
 
 
 def loss_tile_rows(width: int, device: Device) -> int:

@@ -10,8 +10,16 @@ from typing import Any
 import numpy as np
 
 from gpu_nestcv.backend import Array, Device
+from gpu_nestcv.kernels.cpu.linear import add_cross_products, make_tile, padded_zeros
 from gpu_nestcv.sweeps.base import Block, Problem, Resources, Rows
-from gpu_nestcv.sweeps.linear.tiles import count, read, tile_rows, tiles
+from gpu_nestcv.sweeps.linear.tiles import (
+    KERNEL_CHUNK_ROWS,
+    kernel_chunks,
+    read,
+    suits_kernels,
+    tile_rows,
+    tiles,
+)
 
 # The moments of blocks are kept for the whole run, so they must be small.
 _MAX_SHARED_COLUMNS = 512
@@ -76,8 +84,11 @@ def weighted_mean(values: Array, weights: Array) -> Array:
     return origin + weights @ (values - origin) / weights.sum()
 
 
-def moments_bytes(rows: int, width: int, device: Device) -> int:
-    return 8 * (5 * width**2 + 4 * min(rows, _tile_length(width, device)) * width + 4 * rows)
+def moments_bytes(rows: int, columns: int, outputs: int, device: Device) -> int:
+    width = columns + outputs + 1
+    tile = min(rows, _tile_length(width, device)) * width
+    chunk = min(rows, KERNEL_CHUNK_ROWS) * (outputs + 1)
+    return 8 * (5 * width**2 + 4 * (tile + chunk + rows))
 
 
 def _tile_length(width: int, device: Device) -> int:
@@ -93,7 +104,7 @@ def _measure(
     resources: Resources,
 ) -> Moments:
     """One pass over the rows, about a centre that is close to their mean."""
-    xp, n, columns = resources.backend.xp, count(rows), rows.table.shape[1]
+    xp, n, columns = resources.backend.xp, len(rows), rows.table.shape[1]
     width = columns + encode(y[:1]).shape[1]
     if n == 0 or (weights is not None and not bool(weights.any())):
         return Moments(0.0, xp.zeros(width), xp.zeros(width), xp.zeros((width, width)))
@@ -106,22 +117,45 @@ def _measure(
         xp.ones(len(sample)) if weights is None else weights[sample],
     )
 
-    # The last column is all ones, so that the same product gives the sums and the total weight.
-    length = min(n, _tile_length(width, resources.backend.device))
-    buffer = xp.empty((length, width + 1))
-    products = xp.zeros((width + 1, width + 1))
-    for place, values in tiles(rows, length, resources):
-        tile = buffer[: len(values)]
-        xp.subtract(values, centre[:columns], out=tile[:, :columns])
-        xp.subtract(encode(y[place]), centre[columns:], out=tile[:, columns:width])
-        tile[:, width] = 1.0
-        if weights is not None:
-            tile *= xp.sqrt(weights[place])[:, None]
-        products += tile.T @ tile
+    def beside(place: slice) -> Array:
+        """The targets, then ones, so that the same product gives the sums and the total weight."""
+        targets = encode(y[place]) - centre[columns:]
+        return xp.concatenate([targets, xp.ones((len(targets), 1))], axis=1)
+
+    roots = xp.ones(n) if weights is None else xp.sqrt(weights)
+    multiply = _by_kernel if suits_kernels(rows, resources.backend) else _by_arrays
+    products = multiply(rows, centre, beside, roots, resources)
     weight = float(products[width, width])
     shift = products[width, :width] / weight
     scatter = products[:width, :width] - weight * shift[:, None] * shift
     return Moments(weight, centre, shift, scatter)
+
+
+def _by_arrays(
+    rows: Rows, centre: Array, beside: Callable[[slice], Array], roots: Array, resources: Resources
+) -> Array:
+    """Z'Z, where Z is roots * [rows - centre | beside]."""
+    xp, columns, width = resources.backend.xp, rows.table.shape[1], len(centre) + 1
+    length = min(len(rows), _tile_length(width, resources.backend.device))
+    buffer, products = xp.empty((length, width)), xp.zeros((width, width))
+    for place, values in tiles(rows, length, resources):
+        tile = buffer[: len(values)]
+        xp.subtract(values, centre[:columns], out=tile[:, :columns])
+        tile[:, columns:] = beside(place)
+        tile *= roots[place][:, None]
+        products += tile.T @ tile
+    return products
+
+
+def _by_kernel(
+    rows: Rows, centre: Array, beside: Callable[[slice], Array], roots: Array, resources: Resources
+) -> Array:
+    width = len(centre) + 1
+    tile, products = make_tile(width), padded_zeros(width, width)
+    for place, table, index in kernel_chunks(rows, resources):
+        add_cross_products(table, index, beside(place), roots[place], centre, tile, products)
+    upper = np.triu(products[:width, :width])
+    return upper + np.triu(upper, 1).T
 
 
 def _combine(parts: Sequence[Moments], xp: Any) -> Moments:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpu_nestcv.backend import Array, Device
+from gpu_nestcv.kernels.cpu.linear import make_tile, padded, score_rows
 from gpu_nestcv.sweeps.base import Resources, Rows, Shape
-from gpu_nestcv.sweeps.linear.tiles import count, tile_rows, tiles
+from gpu_nestcv.sweeps.linear.tiles import kernel_chunks, suits_kernels, tile_rows, tiles
 
 
 def n_outputs(n_classes: int) -> int:
@@ -22,11 +23,16 @@ def linear_scores(rows: Rows, coef: Array, intercept: Array, resources: Resource
     xp = resources.backend.xp
     models, outputs, columns = coef.shape
     flat = xp.ascontiguousarray(coef.reshape(-1, columns).T)
-    offset = intercept.reshape(-1, 1)
-    scores = xp.empty((models * outputs, count(rows)))
-    for place, values in tiles(rows, tile_rows(columns, resources.backend.device), resources):
-        xp.add((values @ flat).T, offset, out=scores[:, place])
-    return scores.reshape(models, outputs, count(rows))
+    offset = intercept.reshape(-1)
+    scores = xp.empty((models * outputs, len(rows)))
+    if suits_kernels(rows, resources.backend):
+        factors, tile = padded(flat), make_tile(len(scores))
+        for place, table, index in kernel_chunks(rows, resources):
+            score_rows(table, index, factors, offset, tile, scores, place.start)
+    else:
+        for place, values in tiles(rows, tile_rows(columns, resources.backend.device), resources):
+            xp.add((values @ flat).T, offset[:, None], out=scores[:, place])
+    return scores.reshape(models, outputs, len(rows))
 
 
 def class_responses(scores: Array, methods: Collection[str], xp: Any) -> dict[str, Array]:

@@ -84,7 +84,7 @@ class RidgeSweep(Sweep):
         if columns > rows:
             building = 8 * (3 * rows * (columns + outputs))
         else:
-            building = moments_bytes(rows, columns + outputs + 1, device)
+            building = moments_bytes(rows, columns, outputs, device)
         solving = 8 * (6 * size**2 + 6 * functions * size + 2 * functions * columns)
         return Cost(
             seconds=5e-4 + operations / 2e10,

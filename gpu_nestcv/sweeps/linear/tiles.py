@@ -6,12 +6,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpu_nestcv.backend import Array, Device
+from gpu_nestcv.backend import Array, Backend, Device
 from gpu_nestcv.sweeps.base import Resources, Rows
 
 # Fixed, and not taken from the memory budget: the order of a sum must not depend on that.
 _TILE_BYTES = {"cpu": 400 * 2**10, "cuda": 64 * 2**20}
 _MIN_TILE_ROWS = 128
+
+KERNEL_CHUNK_ROWS = 6144
+_MIN_KERNEL_ROWS = 1000
+_MAX_KERNEL_COLUMNS = 400
 
 
 def tile_rows(width: int, device: Device) -> int:
@@ -19,8 +23,21 @@ def tile_rows(width: int, device: Device) -> int:
     return max(_MIN_TILE_ROWS, _TILE_BYTES[device] // (8 * width) // 16 * 16)
 
 
-def count(rows: Rows) -> int:
-    return len(rows.table if rows.index is None else rows.index)
+def suits_kernels(rows: Rows, backend: Backend) -> bool:
+    """Whether `kernels/cpu/linear.py` beats array code, by enough to be worth loading."""
+    is_long_and_thin = len(rows) >= _MIN_KERNEL_ROWS and rows.table.shape[1] <= _MAX_KERNEL_COLUMNS
+    return is_long_and_thin and not backend.is_cuda
+
+
+def kernel_chunks(
+    rows: Rows, resources: Resources
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """(place among the rows, table, positions in the table), for one call of a kernel each."""
+    table = rows.table.view()
+    table.flags.writeable = False  # as some tables are: Numba would compile once for each kind
+    index = np.arange(len(rows)) if rows.index is None else rows.index
+    for place in places(len(rows), KERNEL_CHUNK_ROWS, resources):
+        yield place, table, index[place].astype(np.int64)
 
 
 def read(rows: Rows, which: slice | Array) -> Array:
@@ -31,7 +48,10 @@ def read(rows: Rows, which: slice | Array) -> Array:
 
 def tiles(rows: Rows, length: int, resources: Resources) -> Iterator[tuple[slice, Array]]:
     """Consecutive tiles, each with its place among the rows."""
-    for start in range(0, count(rows), length):
+    return ((place, read(rows, place)) for place in places(len(rows), length, resources))
+
+
+def places(rows: int, length: int, resources: Resources) -> Iterator[slice]:
+    for start in range(0, rows, length):
         resources.raise_if_stopped()
-        place = slice(start, start + length)
-        yield place, read(rows, place)
+        yield slice(start, start + length)
