@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from numbers import Integral
 from typing import Any
 
@@ -29,6 +29,7 @@ from gpu_nestcv.results.text import decimal
 _MOST_TOGETHER = 25
 _MOST_COPIED_BYTES = 64 * 2**20
 _MOST_UNITS = 20_000
+_MOST_DRAWS_FOR_ONE = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,18 +92,16 @@ def permutation_test(
     preferences = Preferences(device, engine, n_jobs, max_memory, client, None, progress)
     nest, planner, settings = prepare(question, preferences, times=n_permutations + 1)
     shuffler = Shuffler(nest.data, random_state)
-    draws = chain([np.arange(nest.data.n_rows)], (shuffler.draw() for _ in range(n_permutations)))
     together, scores = _how_many_together(nest, planner, settings), list[float]()
     with progress_bar(progress, n_permutations + 1) as advance:
-        while donors := list(islice(draws, together)):
-            nests = list(_relabelled_nests(nest, donors))
+        for nests in _relabelled_nests(nest, shuffler, n_permutations + 1, together):
             data, unseen = nests[0].data, replace(preferences, progress=False)
             with open_driver(data, Planner(data), settings, unseen, 0.0) as driver:
                 runs = run_nests(nests, driver)
             if not scores:
                 driver.repeat_warnings()
             scores += map(_score, nests, runs)
-            advance(len(donors))
+            advance(len(nests))
     return PermutationResult(nest.metrics[0].name, scores[0], np.array(scores[1:]), shuffler.scheme)
 
 
@@ -115,18 +114,35 @@ def _how_many_together(nest: Nest, planner: Planner, settings: Settings) -> int:
     return max(1, min(_MOST_TOGETHER, room // copy_bytes, _MOST_UNITS // len(units)))
 
 
-def _relabelled_nests(nest: Nest, donors: list[np.ndarray]) -> Iterator[Nest]:
-    """They share their candidates, and the splits that do not depend on labels."""
-    X, rows = nest.data.X, np.arange(nest.data.n_rows)
-    if len(donors) > 1:
-        backend = backend_for("cuda" if is_device_array(X) else "cpu")
-        X = take_rows(X, backend.to_device(np.tile(rows, len(donors))))
-    splitting = nest.splitting.on(relabelled(nest.data, X, donors))
-    for number in range(len(donors)):
-        try:
-            yield _on_copy(nest, splitting, subset(None, rows + number * len(rows)))
-        except ValueError as error:
-            raise ValueError(f"With shuffled labels: {error}") from error
+def _relabelled_nests(
+    nest: Nest, shuffler: Shuffler, count: int, together: int
+) -> Iterator[list[Nest]]:
+    """The real labels first. The nests share candidates, and splits that read no labels."""
+    rows = np.arange(nest.data.n_rows)
+    draws, refused = chain([rows], (shuffler.draw() for _ in repeat(None))), 0
+    while count:
+        donors, nests = list(islice(draws, min(together, count))), []
+        X = _copies(nest.data.X, len(donors))
+        splitting = nest.splitting.on(relabelled(nest.data, X, donors))
+        for number in range(len(donors)):
+            try:
+                nests.append(_on_copy(nest, splitting, subset(None, rows + number * len(rows))))
+                refused = 0
+            except ValueError as error:
+                # The real labels passed the same checks, so drawing again keeps the test exact.
+                refused += 1
+                if refused == _MOST_DRAWS_FOR_ONE:
+                    raise ValueError(f"Shuffled labels can seldom be scored. {error}") from error
+        count -= len(nests)
+        if nests:
+            yield nests
+
+
+def _copies(X: Any, count: int) -> Any:
+    if count == 1:
+        return X
+    backend = backend_for("cuda" if is_device_array(X) else "cpu")
+    return take_rows(X, backend.to_device(np.tile(np.arange(X.shape[0]), count)))
 
 
 def _on_copy(nest: Nest, splitting: Splitting, copy: Split) -> Nest:

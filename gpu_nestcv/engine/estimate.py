@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -34,13 +34,19 @@ def estimate_seconds(
 ) -> tuple[float, float | None]:
     """The wall time of the run, and of `fit_model` for the slowest family if there is one."""
     unseen = replace(preferences, checkpoint=None, progress=False)
+    busy = _SPLITS_THAT_FILL_A_GPU if settings.device == "cuda" else settings.threads
     run, fits = 0.0, []
     with open_driver(nest.data, planner, settings, unseen, 0.0) as driver:
         timer = _Timer(nest.data, planner, settings, driver)
         for family in nest.families:
             requests = [request for request in nest.foreseen if request.family == family.name]
-            sample = timer.sample(requests)
+            sample = timer.sample(requests, 0, busy)
             seconds, answers = timer.seconds(sample, _RUN_SAMPLE_SECONDS)
+            whole_loop = max(busy, len(requests[0].splits))
+            if seconds * whole_loop / busy < _RUN_SAMPLE_SECONDS:
+                # There is time to see what the splits of one loop share, on a loop not yet run.
+                sample = timer.sample(requests, whole_loop, whole_loop)
+                seconds, answers = timer.timed(sample, share=1)
             run += seconds * timer.guess(requests) / timer.guess(sample)
             if nest.refit or not family.is_search:
                 final = _final_fit(nest, family, _likely_winner(sample, answers))
@@ -59,36 +65,35 @@ class _Timer:
         """By the sweeps' cost models, which know proportions better than seconds."""
         return sum(unit.cost.seconds for unit in self.planner.units(requests, self.settings))
 
-    def sample(self, requests: Sequence[Request]) -> list[Request]:
-        """Some rounds of one search, on enough splits to keep every worker busy."""
-        wanted = (
-            _SPLITS_THAT_FILL_A_GPU if self.settings.device == "cuda" else self.settings.threads
-        )
-        alike = [request for request in requests if request.purpose == requests[0].purpose]
+    def sample(self, requests: Sequence[Request], skip: int, count: int) -> list[Request]:
+        """Some rounds of one search, each on `count` splits from the middle of the run."""
         by_candidates: dict[tuple[Candidate, ...], list[Request]] = {}
-        for request in alike:
-            by_candidates.setdefault(request.candidates, []).append(request)
+        for request in requests:
+            if request.purpose == requests[0].purpose:
+                by_candidates.setdefault(request.candidates, []).append(request)
         sample = []
-        for rounds in list(by_candidates.values())[:_MOST_ROUNDS]:
-            splits = list(chain.from_iterable(request.splits for request in rounds))
-            splits.sort(key=lambda split: split.n_train)
-            sample.append(self._thinned(replace(rounds[0], splits=_spread(splits, wanted))))
+        for loops in list(by_candidates.values())[:_MOST_ROUNDS]:
+            middle = len(loops) // 2
+            # A time-ordered loop ends with its largest split, which tells the most.
+            splits = [s for loop in loops[middle:] + loops[:middle] for s in loop.splits[::-1]]
+            chosen = tuple(islice(cycle(splits), skip, skip + min(count, len(splits))))
+            sample.append(self._thinned(replace(loops[0], splits=chosen)))
         return sample
 
     def seconds(self, requests: Sequence[Request], enough: float) -> tuple[float, list[Answer]]:
         """Double the rows until the time tells something, then extrapolate its growth."""
         rows = max(split.n_train for request in requests for split in request.splits)
         halvings = max(0, math.floor(math.log2(rows / _FEWEST_ROWS)))
-        self._timed(requests, 0.5**halvings)  # compiles and loads what the others need
+        self.timed(requests, 0.5**halvings)  # compiles and loads what the others need
         times: list[float] = []
         for left in range(halvings, -1, -1):
-            seconds, answers = self._timed(requests, 0.5**left)
+            seconds, answers = self.timed(requests, 0.5**left)
             times.append(seconds)
             if seconds > enough and len(times) > 1:
                 break
         return _extrapolated(times, left), answers
 
-    def _timed(self, requests: Sequence[Request], share: float) -> tuple[float, list[Answer]]:
+    def timed(self, requests: Sequence[Request], share: float) -> tuple[float, list[Answer]]:
         cut = [
             replace(request, splits=tuple(self._cut(split, share) for split in request.splits))
             for request in requests
@@ -124,12 +129,6 @@ def _extrapolated(times: Sequence[float], doublings: int) -> float:
     # No fit gains less than in proportion to its rows, and few more than with their square.
     growth = min(max(times[-1] / times[-2], 2.0), 4.5)
     return times[-1] * growth**doublings
-
-
-def _spread(splits: Sequence[Split], count: int) -> tuple[Split, ...]:
-    """The middle one of each of `count` equal runs."""
-    count = min(count, len(splits))
-    return tuple(splits[(2 * run + 1) * len(splits) // (2 * count)] for run in range(count))
 
 
 def _likely_winner(sample: Sequence[Request], answers: Sequence[Answer]) -> Candidate:

@@ -146,7 +146,7 @@ def _is_skipped(step: Any) -> bool:
 
 def _are_plain_values(estimator: Any, params: Mapping[str, Any]) -> bool:
     """Whether `set_params` would do no more than set attributes, to values that need no seed."""
-    kind = type(estimator)
+    kind: Any = type(estimator)
     return (
         kind.__module__.startswith("sklearn.")
         and getattr(kind, "set_params", None) is BaseEstimator.set_params

@@ -35,7 +35,7 @@ def check_families(families: Sequence[Family], reported: Sequence[Metric], data:
                 f"{first.metrics[0].name} and {family.name!r} uses {family.metrics[0].name}."
             )
         try:
-            _check_candidates(family.candidates, [*family.metrics, *reported], data)
+            check_candidates(family.candidates, [*family.metrics, *reported], data)
             check_features(awkward, family.candidates)
         except (TypeError, ValueError) as error:
             if len(families) == 1:
@@ -53,7 +53,7 @@ def check_poolable(metric: Metric, families: Sequence[Family]) -> None:
         )
 
 
-def _check_candidates(
+def check_candidates(
     candidates: Sequence[Candidate], metrics: Sequence[Metric], data: Dataset
 ) -> None:
     for candidate in candidates:

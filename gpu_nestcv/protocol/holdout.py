@@ -29,8 +29,8 @@ class LatestPeriod(BaseCrossValidator):
             )
         if not isinstance(gap, Integral) or gap < 0:
             raise ValueError(f"gap must be a count of 0 or more, not {gap!r}.")
-        self.test_size = test_size
-        self.gap = gap
+        self.test_size: float = test_size
+        self.gap: int = gap
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return 1

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, get_scorer, get_scorer_names, make_scorer
 
 from gpu_nestcv.protocol.data import Dataset
@@ -74,12 +74,19 @@ def with_every_class(log_loss: Metric, data: Dataset) -> Metric:
 
 def default_scoring(models: Iterable[Any]) -> Any:
     """What `scoring=None` stands for: the models' own `score`, by name where it is the usual."""
-    own = {getattr(type(model), "score", None) for model in models}
-    if None in own:
+    usual = set(map(_usual_score, models))
+    return (usual.pop() if len(usual) == 1 else None) or score
+
+
+def _usual_score(model: Any) -> str | None:
+    own = getattr(type(model), "score", None)
+    if own is None:
         raise TypeError("The estimator has no score method, so scoring must name a metric.")
-    if all(f is ClassifierMixin.score or _qualified(f) in _PLAIN_SCORES for f in own):
+    if getattr(own, "__module__", "").startswith("gpu_nestcv.estimators."):
+        return "accuracy" if is_classifier(model) else "r2"
+    if own is ClassifierMixin.score or _qualified(own) in _PLAIN_SCORES:
         return "accuracy"
-    return "r2" if own == {RegressorMixin.score} else score
+    return "r2" if own is RegressorMixin.score else None
 
 
 def score(estimator: Any, X: Any, y: Any, **weights: Any) -> Any:

@@ -12,7 +12,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from gpu_nestcv.backend import Backend
 from gpu_nestcv.protocol.candidates import Candidate, CandidateFactory
-from gpu_nestcv.protocol.checks import check_families, check_poolable
+from gpu_nestcv.protocol.checks import check_candidates, check_families, check_poolable
 from gpu_nestcv.protocol.data import Dataset, read_dataset
 from gpu_nestcv.protocol.family import Family
 from gpu_nestcv.protocol.halving import HalvingTuning
@@ -159,12 +159,15 @@ def build_nest(question: Question, backend: Backend) -> Nest:
     if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
         raise ValueError(f"random_state must be an integer from 0 to 2**32 - 1, not {seed!r}.")
     searches = read_families(question.search, seed)
-    data = _dataset(question, is_classification(searches))
+    classification = is_classification(searches)
+    data = _dataset(question, classification)
     families = tuple(with_metrics(family, data, scoring, pos_label) for family in searches)
     metrics = families[0].metrics[:1] if scoring is None else read_metrics(scoring, data, pos_label)
     check_families(families, metrics, data)
 
-    splitting = Splitting(data, question.cv, seed=seed, backend=backend)
+    splitting = Splitting(
+        data, question.cv, stratify=bool(classification), seed=seed, backend=backend
+    )
     outer = splitting.outer()
     if data.time is None and run_forward(outer):
         splitting = splitting.on(data.in_row_order())
@@ -175,12 +178,22 @@ def build_nest(question: Question, backend: Backend) -> Nest:
         inner = tuple(_inner_splits(nest, split) for split in outer)
         nest = replace(nest, inner=inner, flat=_inner_splits(nest, None) if nest.refit else ())
         check_inner_splits(nest)
-    else:
-        check_own_loops(families[0].candidates[0], nest.data)
+    _check_models(nest)
+    return nest
+
+
+def _check_models(nest: Nest) -> None:
+    """What can be known of the candidates only once the splits are made."""
+    for family in nest.families:
+        if not family.is_search:
+            check_own_loops(family.candidates[0], nest.data)
+        elif family.kind == "halving":
+            its = [request for request in nest.foreseen if request.family == family.name]
+            drawn = dict.fromkeys(one for request in its for one in request.candidates)
+            check_candidates(list(drawn), [*family.metrics, *nest.metrics], nest.data)
     for metric in nest.outer_metrics:
         if metric.is_pooled:
-            check_poolable(metric, families)
-    return nest
+            check_poolable(metric, nest.families)
 
 
 def check_inner_splits(nest: Nest) -> None:

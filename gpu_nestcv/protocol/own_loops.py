@@ -88,8 +88,9 @@ def bind_final_fit(estimator: Any, X: Any, y: Any, per_row: dict[str, np.ndarray
     """Changes the estimator as `bound_to` does, for a fit on all of these rows."""
     given = {name: per_row[name] for name in ("groups", "time") if name in per_row}
     if given and own_searches(estimator):
-        data = read_dataset(X, y, classification=is_classifier(estimator), **given)
-        _bind(estimator, Splitting(data, None, seed=0, backend=CPU), None)
+        stratify = is_classifier(estimator)
+        data = read_dataset(X, y, classification=stratify, **given)
+        _bind(estimator, Splitting(data, None, stratify=stratify, seed=0, backend=CPU), None)
     return estimator
 
 

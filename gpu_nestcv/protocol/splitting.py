@@ -50,9 +50,12 @@ _BLIND_TO_LABELS = (
 class Splitting:
     """Makes the splits of one run."""
 
-    def __init__(self, data: Dataset, outer_cv: Any, *, seed: int, backend: Backend) -> None:
+    def __init__(
+        self, data: Dataset, outer_cv: Any, *, stratify: bool, seed: int, backend: Backend
+    ) -> None:
         self.data = data
         self.outer_cv = list(outer_cv) if _is_list(outer_cv) else outer_cv
+        self._stratify = stratify
         self._seed = seed
         self._backend = backend
         self._group_codes = None if data.groups is None else ranked(data.groups)[1]
@@ -63,7 +66,9 @@ class Splitting:
         return self.data.groups is not None or self.data.time is not None
 
     def on(self, data: Dataset) -> Splitting:
-        return Splitting(data, self.outer_cv, seed=self._seed, backend=self._backend)
+        return Splitting(
+            data, self.outer_cv, stratify=self._stratify, seed=self._seed, backend=self._backend
+        )
 
     def outer(self, within: Split | None = None) -> tuple[Split, ...]:
         return self._split(self.outer_cv, within, "The outer cv")
@@ -88,12 +93,11 @@ class Splitting:
             raise ValueError(
                 f"cv={cv} is too few. For one hold-out, use ShuffleSplit(1) or LatestPeriod()."
             )
-        stratify = self.data.classes is not None
         if self._time_ranks is not None:
             return TimeSeriesSplit(cv, gap=getattr(self.outer_cv, "gap", 0))
         if self._group_codes is not None:
-            return StratifiedGroupKFold(cv) if stratify else GroupKFold(cv)
-        return StratifiedKFold(cv) if stratify else KFold(cv)
+            return StratifiedGroupKFold(cv) if self._stratify else GroupKFold(cv)
+        return StratifiedKFold(cv) if self._stratify else KFold(cv)
 
     def reads_labels(self, cv: Any) -> bool:
         return type(self.splitter(cv)) not in _BLIND_TO_LABELS

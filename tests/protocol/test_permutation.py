@@ -35,7 +35,7 @@ CASES = {
     "time": (ridge(), X, {"time": ROWS // 2, "cv": 2}),
     "weights": (ridge(), X, {"sample_weight": 1 + ROWS % 5}),
     "families": ({"ridge": ridge(3), "near": neighbours()}, X, {"scoring": ["roc_auc", "f1"]}),
-    "pooled": (ms.GridSearchCV(Ridge(), {}, cv=2), X, {"cv": ms.LeaveOneOut()}),
+    "pooled": (ms.GridSearchCV(Ridge(), {}, cv=2), X, {"cv": list(ms.LeaveOneOut().split(X))[:6]}),
     "no search": (RidgeClassifier(), X, {}),
     "precomputed": (SVC(kernel="precomputed"), X @ X.T, {}),
 }
@@ -57,6 +57,16 @@ def test_real_signal_gets_the_least_p_value_however_the_nests_are_packed():
     assert "p-value       0.0333" in str(result)
     apart = permutation_test(ridge(), X, Y, cv=2, n_permutations=29, n_jobs=1, max_memory=200_000)
     np.testing.assert_array_equal(apart.permutation_scores, result.permutation_scores)
+
+
+def test_a_shuffle_that_cannot_be_scored_is_drawn_again():
+    y = np.isin(ROWS, [0, 20, 40]).astype(int)  # one in each fold, which few shuffles keep
+    options = {"cv": ms.KFold(3), "scoring": "roc_auc", "n_permutations": 5}
+    scores = permutation_test(RidgeClassifier(), X, y, **options).permutation_scores
+    assert np.isfinite(scores).sum() == 5
+    y = (ROWS % 3 == 0).astype(int)
+    with pytest.raises(ValueError, match="seldom be scored"):
+        permutation_test(RidgeClassifier(), X, y, **options | {"cv": ms.KFold(16)})
 
 
 def test_a_table_on_the_gpu_gives_the_same_scores(emulated_cuda):
