@@ -173,10 +173,10 @@ def forces_brute(model: Any, n_train: int) -> bool:
 def search_seconds(model: Any, shape: Shape, count: int) -> float:
     pairs = shape.train_rows * shape.eval_rows
     if _is_ours(model, shape.train_rows, shape.columns, count, "cpu"):
-        return pairs * (shape.columns + 25) * 2.5e-11
+        return pairs * (shape.columns + 25) * 3e-11
     if not _is_brute(model, shape.train_rows, shape.columns):
-        pairs = min(pairs, shape.eval_rows * (count + 30) * 2 ** min(shape.columns, 30))
-    return pairs * (shape.columns + 25) * (5e-11 if _norm(model) == _EUCLIDEAN else 4e-10)
+        pairs = min(pairs, shape.eval_rows * (count + 30) * 20 * 2 ** min(shape.columns, 30))
+    return pairs * (shape.columns + 25) * (5e-11 if _norm(model) == _EUCLIDEAN else 5e-10)
 
 
 def search_bytes(model: Any, shape: Shape, n_queries: int, device: Device) -> int:

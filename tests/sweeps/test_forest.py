@@ -128,6 +128,17 @@ def test_one_cut_finds_a_tail_of_any_size_exactly(backend, classes, positives):
     np.testing.assert_array_equal(ours[:, 1] if classes else ours, y)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_two_rows_at_the_end_of_a_column_outweigh_a_broader_cut(backend, sign):
+    X = np.column_stack([np.arange(6000.0), np.random.default_rng(0).permutation(6000)])
+    y = ((X[:, 0] < 94) & (X[:, 0] % 12 == 9)) | (X[:, 1] < 2)
+    stump = forest(2, n_estimators=1, max_depth=1, max_features=None, bootstrap=False)
+    data = sign * X, y, sign * X
+    expected = reference(stump, *data)
+    assert (expected[:, 1] == 1).sum() == 2
+    np.testing.assert_allclose(answers(backend, [stump], *data)[0], expected, atol=1e-12)
+
+
 @settings(max_examples=60)
 @given(cases())
 def test_an_answer_depends_on_no_other_model_or_evaluation_row(case):

@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
+from gpu_nestcv import nested_cv
 from gpu_nestcv.backend import CPU
 from gpu_nestcv.sweeps import neighbors, neighbors_search
 from gpu_nestcv.sweeps.base import Cancelled, Resources, Rows, Shape
@@ -121,6 +123,15 @@ def test_ties_follow_the_pick_at_each_k(columns, n_classes):
 def test_integer_tables_have_their_own_pick_among_ties(dtype, options):
     X = np.random.default_rng(3).integers(3, size=(200, 18)).astype(dtype)
     check(CPU, grid(0, [1, 4, 9], **options), X, 150, 0)
+
+
+def test_a_nest_on_counts_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(3, size=(120, 18)), rng.normal(size=120)
+    search = GridSearchCV(KNeighborsRegressor(), {"n_neighbors": [1, 4, 9]}, cv=2)
+    ours, theirs = (nested_cv(search, X, y, cv=2, engine=e, n_jobs=1) for e in ("auto", "sklearn"))
+    assert {part.sweep for part in ours.plan.parts} == {"neighbors"}
+    np.testing.assert_allclose(ours.inner_scores, theirs.inner_scores)
 
 
 def test_rounding_that_scikit_learn_suffers_is_kept():

@@ -36,7 +36,7 @@ _KNOWN = """
 class LightGBM(Booster):
     module = "lightgbm"
     classes = ("LGBMClassifier", "LGBMRegressor")
-    seconds_per_value = 1.2e-8
+    seconds_per_value = 2e-8
 
     def leaves(self, model: Any) -> float:
         return model.num_leaves if isinstance(model.num_leaves, int) else 31

@@ -58,7 +58,7 @@ class BoostingSweep(Sweep):
         trees = outputs * max(int(booster.rounds(model)) for model in models)
         leaves = int(max(2, min(booster.leaves(models[0]), shape.train_rows)))
         rows = shape.train_rows + shape.eval_rows
-        seconds = trees * (2e-4 + booster.seconds_per_value * shape.train_rows * shape.columns)
+        seconds = trees * (8e-4 + booster.seconds_per_value * shape.train_rows * shape.columns)
         tables = rows * (20 * shape.columns + 64 * outputs + 64)  # copies, bins and gradients
         histograms = min(leaves, 1024) * shape.columns * min(shape.train_rows, 256) * 20
         # Each stage is held twice: as it is read, and in the stacked responses.

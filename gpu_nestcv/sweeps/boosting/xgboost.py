@@ -25,7 +25,7 @@ _KNOWN = """
 class XGBoost(Booster):
     module = "xgboost"
     classes = ("XGBClassifier", "XGBRegressor")
-    seconds_per_value = 1.2e-8
+    seconds_per_value = 2e-8
 
     def rounds(self, model: Any) -> int:
         return model.get_num_boosting_rounds()

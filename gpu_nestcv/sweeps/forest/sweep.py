@@ -80,7 +80,7 @@ class ForestSweep(Sweep):
         responses = 8 * (len(models) + 3) * eval_rows * (shape.n_classes + 1)
         scratch = max(growing, ranking_scratch_bytes(rows, eval_rows, columns))
         held = ranked_bytes(rows, eval_rows, columns) + 48 * rows + 8 * columns + 2**16
-        seconds = 2e-8 * rows * columns + sum(_seconds(group, rows) for group in groups)
+        seconds = 3e-8 * rows * columns + sum(_seconds(g, rows, shape.n_classes) for g in groups)
         return Cost(seconds, held + scratch + responses)
 
     def solve(self, problem: Problem, resources: Resources) -> Outcome:
@@ -112,11 +112,12 @@ def _grow_in_parts(forest: Forest, group: Group, resources: Resources) -> None:
         with adding:
             np.add(forest.votes, part.votes, out=forest.votes)
 
-    worth_a_thread = int(_seconds(group, forest.ranks.shape[1]) / _PART_SECONDS) + 1
+    worth_a_thread = int(_seconds(group, forest.ranks.shape[1], forest.classes) / _PART_SECONDS) + 1
     n_parts = min(worth_a_thread, group.trees, 4 * resources.threads)
     resources.map(grow, np.array_split(np.arange(group.trees), n_parts))
 
 
-def _seconds(group: Group, rows: int) -> float:
+def _seconds(group: Group, rows: int, classes: int) -> float:
     depth = min(int(group.readings[:, 2].max()), 1.2 * math.log2(rows + 1))
-    return 2e-9 * group.trees * rows * depth * (group.growth.max_features + 2)
+    effort = (1.0 if classes == 2 else 1.4 + classes / 20) * (1.3 if group.growth.entropy else 1.0)
+    return 2.7e-9 * effort * group.trees * rows * depth * (group.growth.max_features + 2)

@@ -68,7 +68,10 @@ class ElasticNetSweep(Sweep):
     def cost(self, models: Sequence[Any], shape: Shape, device: Device) -> Cost:
         rows, columns = shape.train_rows, shape.columns
         size = min(rows, columns)
-        seconds = rows * columns * size / 2e10 + len(models) * (2e-4 + 100 * columns * size / 4e9)
+        passes = 250 if columns > rows else 100
+        seconds = rows * columns * size / 3e10 + len(models) * (
+            2e-4 + passes * columns * size / 4e9
+        )
         if columns > rows:
             preparing = 8 * 3 * rows * (columns + 1)
         else:

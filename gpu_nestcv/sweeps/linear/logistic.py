@@ -67,7 +67,8 @@ class LogisticSweep(Sweep):
         )
         if models[0].solver not in _REPLAYED and size <= _MAX_NEWTON_SIZE + outputs:
             values += 6 * size**2 + 2 * tile * size + rows * width
-        one_pass = rows * (width * 4e-10 + runs * outputs * (width * 6e-11 + 5e-9)) + runs * 2e-5
+        one_pass = rows * (width * 8e-10 + runs * outputs * (width * 3e-11 + 6e-9))
+        one_pass += runs * (1e-5 + 3e-8 * size)  # the solver's own step
         return Cost(30 * one_pass, 8 * values + responses_bytes(runs, shape, device))
 
     def solve(self, problem: Problem, resources: Resources) -> Outcome:
