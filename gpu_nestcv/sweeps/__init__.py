@@ -5,6 +5,7 @@ from gpu_nestcv.sweeps.base import Sweep
 
 SWEEPS: tuple[Sweep, ...] = (
     svm.SvmSweep(),
+    svm.LargeSvmSweep(),  # takes over where the one before needs too much memory
     forest.ForestSweep(),
     linear.RidgeSweep(),
     linear.ElasticNetSweep(),

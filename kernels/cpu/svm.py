@@ -21,10 +21,11 @@ from numba import njit
 RBF = 0  # in place of a degree
 MAX_DEGREE = 15
 
-_WORKING_SET = 256
-_WHOLE_PROBLEM = 1024  # up to this size, all variables are the working set
-_INDEX_MASK = _WHOLE_PROBLEM - 1
+_WORKING_SET = 320  # at the least
+MAX_WORKING_SET = 4096
+_INDEX_MASK = MAX_WORKING_SET - 1
 _LANES = 64  # a working set is padded to a multiple, so that vector loops have no remainder
+_OVERSHOOT = 1.6  # a solve that drags on is ill-conditioned, and longer steps halve its zigzag
 _NEVER = 1e30
 _FLAT = 1e-12  # libsvm's curvature for duplicate rows
 
@@ -89,20 +90,25 @@ class _WorkingSet(NamedTuple):
     diagonal: np.ndarray
     gram: np.ndarray
     has_row: np.ndarray  # rows of `gram` are made when first used
+    is_whole: np.ndarray  # one flag: all variables are members, so those rows stay valid
+
+
+def largest_working_set(variables: int) -> int:
+    return -(-min(variables, MAX_WORKING_SET) // _LANES) * _LANES
 
 
 @_jit
-def solve_path(path: Path, stop: np.ndarray) -> None:
-    largest = (path.pairs[:, 0, 2] + path.pairs[:, 1, 2]).max()
-    work = _working_set(_padded(min(largest, _WHOLE_PROBLEM)))
+def solve_path(path: Path, scratch: np.ndarray, stop: np.ndarray) -> None:
+    """`scratch` is float32, (n, n) for n = `largest_working_set`."""
+    work = _working_set(scratch)
     for pair in range(len(path.pairs)):
         ranges = path.pairs[pair]
         variables = _variables(path, ranges)
-        work.has_row[:] = False
+        work.is_whole[0] = False
         allowed = path.max_iterations
         for step, strength in enumerate(path.strengths):
             if step:
-                _warm_start(variables, path.strengths[step - 1], strength, path.epsilon)
+                _warm_start(variables, path.strengths[step - 1], strength)
             gap, middle = _solve(path, ranges, variables, work, strength, allowed, stop)
             path.gaps[step, pair] = gap
             path.biases[step, pair] = _bias(variables, strength, path.epsilon, middle)
@@ -122,52 +128,51 @@ def _solve(
     stop: np.ndarray,
 ) -> tuple[float, float]:
     """Returns the gap that is left, and its middle."""
-    n = len(variables.alpha)
-    is_whole = n <= _WHOLE_PROBLEM
+    n, spent = len(variables.alpha), 0
+    is_newcomer = np.zeros(n, np.bool_)
     while True:
         highest, lowest = _rank(variables, strength, path.epsilon)
         gap, middle = highest - lowest, (highest + lowest) / 2
         if not gap >= path.tol or allowed <= 0 or stop[0]:
             return gap, middle
-        if is_whole:
-            size = n
+        # A small set is cheap. Once the free variables have each moved thrice, it holds them all.
+        free = _count_free(variables, strength)
+        size = _WORKING_SET + (free if spent >= 3 * free else 0) + spent // 50
+        if work.is_whole[0] or n <= min(3 * size, MAX_WORKING_SET):
+            size, goal = n, 0.98 * path.tol
             for t in range(n):
                 work.members[t] = t
         else:
-            size = _select(variables, work.members)
+            size = _select(variables, min(size, MAX_WORKING_SET) // 4, is_newcomer, work.members)
+            goal = max(0.5 * path.tol, 0.1 * gap)  # the rest is still far off, so do not polish
+        if not work.is_whole[0]:
             work.has_row[:] = False
+            work.is_whole[0] = size == n
         _load(path, variables, work, size, strength, middle)
-        # A part is not worth polishing while the rest is still far off.
-        goal = 0.98 * path.tol if is_whole else max(0.5 * path.tol, 0.1 * gap)
-        iterations = _smo(path.base, path.gram, work, size, path.epsilon, goal, 50 * size)
-        changed = _apply(path.base, path.gram, ranges, variables, work, size)
-        allowed -= iterations + (changed + 16) * (n // _WORKING_SET + 1) if changed else allowed
+        iterations = _smo(path, ranges, work, size, goal)
+        changed = _apply(path, ranges, variables, work, size)
+        spent += changed
+        allowed -= iterations + (changed + 16) * (n // size) if changed else allowed
 
 
 @_jit
-def _smo(
-    base: np.ndarray,
-    gram: Gram,
-    work: _WorkingSet,
-    size: int,
-    epsilon: float,
-    goal: float,
-    allowed: int,
-) -> int:
+def _smo(path: Path, ranges: np.ndarray, work: _WorkingSet, size: int, goal: float) -> int:
     """Solve for the working set. Returns the number of iterations.
 
     An arg max is an integer max over a float's bits, with the index in place of the last few:
     that is the form which LLVM vectorises.
     """
-    _, rows, alpha, lower, upper, shift, gradient, rise, fall, diagonal, values, has_row = work
-    width = index(_padded(size))
+    _, rows, alpha, lower, upper, shift, gradient, rise, fall, diagonal, room, has_row, _ = work
+    base, gram, epsilon, is_whole = path.base, path.gram, path.epsilon, work.is_whole[0]
+    width, allowed = index(_padded(size)), 50 * size
+    values = room[: width * width].reshape(width, width)
     best = i4(-(2**31))
     for t in range(width):
         best = max(best, _with_index(_ordered(gradient[t] + rise[t]), t))
     for iteration in range(allowed):
         i = index(best & _INDEX_MASK)
         if not has_row[i]:
-            _make_row(base, gram, rows, values, i, width)
+            _make_row(base[rows[i]], gram, ranges, rows, is_whole, values[i])
             has_row[i] = True
         highest, own = gradient[i] + rise[i], diagonal[i]
         best, widest = i4(0), i4(0)
@@ -180,14 +185,16 @@ def _smo(
             return iteration
         j = index(best & _INDEX_MASK)
         if not has_row[j]:
-            _make_row(base, gram, rows, values, j, width)
+            _make_row(base[rows[j]], gram, ranges, rows, is_whole, values[j])
             has_row[j] = True
 
         # The slope changes at zero, so a step ends there.
         end_i = 0.0 if alpha[i] < 0 else upper[i]
         end_j = 0.0 if alpha[j] > 0 else lower[j]
         bend = max(np.float64(own) + diagonal[j] - 2.0 * values[i, j], _FLAT)
-        step = min((highest - (gradient[j] + fall[j])) / bend, end_i - alpha[i], alpha[j] - end_j)
+        newton = (highest - (gradient[j] + fall[j])) / bend
+        wanted = newton * _OVERSHOOT if 2 * iteration > 3 * size else newton
+        step = min(wanted, end_i - alpha[i], alpha[j] - end_j)
         if not step > 0:
             return iteration
         alpha[i] = _moved(alpha[i], step, end_i)
@@ -222,20 +229,27 @@ def _rank(variables: _Variables, strength: float, epsilon: float) -> tuple[float
 
 
 @_jit
-def _select(variables: _Variables, members: np.ndarray) -> int:
-    """Those that most want to rise and to fall, half each."""
-    rise_keys, fall_keys, half = variables.rise_keys, variables.fall_keys, _WORKING_SET // 2
-    rise_cut, rise_ties = _cut(rise_keys, half)
-    fall_cut, fall_ties = _cut(fall_keys, half)
+def _select(variables: _Variables, each: int, is_newcomer: np.ndarray, members: np.ndarray) -> int:
+    """The last round's newcomers, and `each` that most want to rise and to fall.
+
+    Without the former, ill-conditioned problems zigzag from one set to the next.
+    """
+    rise_keys, fall_keys = variables.rise_keys, variables.fall_keys
+    for t in range(len(rise_keys)):
+        if is_newcomer[t]:
+            rise_keys[t] = fall_keys[t] = -(2**31)
+    rise_cut, rise_ties = _cut(rise_keys, each)
+    fall_cut, fall_ties = _cut(fall_keys, each)
     size = 0
     for t in range(len(rise_keys)):
-        is_in = (rise_keys[t] > rise_cut) | (fall_keys[t] > fall_cut)
+        is_new = (rise_keys[t] > rise_cut) | (fall_keys[t] > fall_cut)
         if rise_keys[t] == rise_cut and rise_ties:
-            is_in, rise_ties = True, rise_ties - 1
+            is_new, rise_ties = True, rise_ties - 1
         if fall_keys[t] == fall_cut and fall_ties:
-            is_in, fall_ties = True, fall_ties - 1
+            is_new, fall_ties = True, fall_ties - 1
         members[index(size)] = t
-        size += is_in
+        size += is_new | is_newcomer[t]
+        is_newcomer[t] = is_new
     return size
 
 
@@ -279,79 +293,93 @@ def _load(
 
 @_jit
 def _make_row(
-    base: np.ndarray, gram: Gram, rows: np.ndarray, values: np.ndarray, i: int, width: int
+    line: np.ndarray,
+    gram: Gram,
+    ranges: np.ndarray,
+    rows: np.ndarray,
+    is_whole: bool,
+    out: np.ndarray,
 ) -> None:
-    row = rows[i]
-    for t in range(width):
-        values[i, t] = base[row, rows[t]]
+    """Gram values against the working set, from one line of the base matrix."""
+    if is_whole:
+        _whole_row(line, gram, ranges, out)
+        return
+    for t in range(len(out)):
+        out[t] = line[rows[t]]
+    _to_gram(out, gram)
+
+
+@_jit
+def _whole_row(line: np.ndarray, gram: Gram, ranges: np.ndarray, out: np.ndarray) -> None:
+    done = index(0)
+    for side in range(2):
+        start, length = index(ranges[side, 1]), index(ranges[side, 2])
+        for t in range(length):
+            out[done + t] = line[start + t]
+        done += length
+    for t in range(done, index(len(out))):
+        out[t] = 0
+    _to_gram(out, gram)
+
+
+@_jit
+def _to_gram(values: np.ndarray, gram: Gram) -> None:
     if gram.degree == RBF:
-        rate = _rate(gram)
-        for t in range(width):
-            values[i, t] = _exp2(rate * values[i, t])
+        rate = f4(-gram.gamma * 1.4426950408889634)
+        for t in range(len(values)):
+            values[t] = _exp2(rate * values[t])
     else:
-        for t in range(width):
-            values[i, t] = _power(values[i, t], gram)
+        for t in range(len(values)):
+            values[t] = _power(values[t], gram)
 
 
 @_jit
 def _apply(
-    base: np.ndarray,
-    gram: Gram,
-    ranges: np.ndarray,
-    variables: _Variables,
-    work: _WorkingSet,
-    size: int,
+    path: Path, ranges: np.ndarray, variables: _Variables, work: _WorkingSet, size: int
 ) -> int:
     """Bring the working set's changes to the whole gradient. Returns their number."""
-    alpha, gradient, values = variables.alpha, variables.gradient, work.gram
-    changed, changes, count = np.zeros(size + 1, index), np.zeros(size + 1), 0
+    alpha, gradient, width = variables.alpha, variables.gradient, _padded(len(variables.alpha))
+    changed, changes, count = np.zeros(size + 3, np.int64), np.zeros(size + 3), 0
     for t in range(size):
         member = work.members[t]
         if work.alpha[t] != alpha[member]:
             changed[count], changes[count] = t, work.alpha[t] - alpha[member]
             alpha[member] = work.alpha[t]
             count += 1
-    changed[count] = changed[0]  # rows go two at a time, and an odd one is paired with no change
-    for position in range(0, count, 2):
-        i, j = changed[position], changed[position + 1]
-        by_i, by_j = changes[position], changes[position + 1]
-        if size == len(alpha):
-            for t in range(size):
-                gradient[t] -= by_i * values[i, t] + by_j * values[j, t]
-            continue
-        done = 0
-        for side in range(2):
-            start, length = ranges[side, 1], ranges[side, 2]
-            first, second = base[work.rows[i], start:], base[work.rows[j], start:]
-            _subtract(gradient[done : done + length], gram, first, by_i, second, by_j)
-            done += length
+    changed[count : count + 3] = changed[0]  # rows go four at a time; these ones weigh nothing
+    is_whole = work.is_whole[0]
+    values = work.gram[: width * width] if is_whole else np.empty(4 * width, f4)
+    rows = values.reshape(-1, width)
+    for start in range(0, count, 4):
+        if not is_whole:
+            for k in range(4):
+                _whole_row(path.base[work.rows[changed[start + k]]], path.gram, ranges, rows[k])
+                changed[start + k] = k
+        i, j, k, m = changed[start : start + 4]
+        a, b, c, d = changes[start : start + 4]
+        for t in range(len(gradient)):
+            gradient[t] -= a * rows[i, t] + b * rows[j, t] + c * rows[k, t] + d * rows[m, t]
     return count
 
 
 @_jit
-def _subtract(
-    gradient: np.ndarray, gram: Gram, first: np.ndarray, a: float, second: np.ndarray, b: float
-) -> None:
-    if gram.degree == RBF:
-        rate = _rate(gram)
-        for t in range(len(gradient)):
-            gradient[t] = gradient[t] - a * _exp2(rate * first[t]) - b * _exp2(rate * second[t])
-    else:
-        for t in range(len(gradient)):
-            gradient[t] = gradient[t] - a * _power(first[t], gram) - b * _power(second[t], gram)
+def _count_free(variables: _Variables, strength: float) -> int:
+    _, _, lower, upper, alpha, _, _, _ = variables
+    count = 0
+    for t in range(len(alpha)):
+        count += (
+            (alpha[t] != 0) & (alpha[t] > strength * lower[t]) & (alpha[t] < strength * upper[t])
+        )
+    return count
 
 
 @_jit
-def _warm_start(variables: _Variables, old: float, new: float, epsilon: float) -> None:
-    """Scale the last solution up to the new C if that is the better start; else keep it."""
+def _warm_start(variables: _Variables, old: float, new: float) -> None:
+    """Where most support vectors are at a bound, move them to the new one, and the rest along."""
     _, targets, lower, upper, alpha, gradient, _, _ = variables
-    linear = quadratic = 0.0
-    for t in range(len(alpha)):
-        linear += alpha[t] * targets[t] - epsilon * abs(alpha[t])
-        quadratic += alpha[t] * (targets[t] - gradient[t])
-    ratio = new / old
-    if quadratic * (ratio + 1) / 2 >= linear:
+    if 2 * _count_free(variables, old) >= np.count_nonzero(alpha):
         return
+    ratio = new / old
     for t in range(len(alpha)):
         limit = upper[t] if alpha[t] > 0 else lower[t]
         if alpha[t] != 0:
@@ -382,13 +410,8 @@ def _offsets(
 
 @_jit
 def _moved(alpha: float, step: float, end: float) -> float:
-    """Rounding must not leave a variable a hair short of its bound, where it would count as free."""
+    """Rounding must not leave a variable a hair short of its bound: it would count as free."""
     return end if abs(end - alpha) <= abs(step) * (1 + 1e-9) else alpha + step
-
-
-@_jit
-def _rate(gram: Gram) -> float:
-    return f4(-gram.gamma * 1.4426950408889634)
 
 
 @_jit
@@ -439,7 +462,8 @@ def _padded(size: int) -> int:
 
 
 @_jit
-def _working_set(size: int) -> _WorkingSet:
+def _working_set(scratch: np.ndarray) -> _WorkingSet:
+    size = len(scratch)
     wide, narrow = np.empty((4, size)), np.empty((4, size), f4)
     return _WorkingSet(
         np.empty(size + 1, np.int64),
@@ -452,8 +476,9 @@ def _working_set(size: int) -> _WorkingSet:
         narrow[1],
         narrow[2],
         narrow[3],
-        np.empty((size, size), f4),
+        scratch.ravel(),
         np.empty(size, np.bool_),
+        np.empty(1, np.bool_),
     )
 
 

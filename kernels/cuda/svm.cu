@@ -12,6 +12,7 @@ constexpr int RBF = 0;  // in place of a degree
 constexpr int LEAST = -0x7fffffff - 1;
 constexpr double NEVER = 1e30;
 constexpr double FLAT = 1e-12;  // libsvm's curvature for duplicate rows
+constexpr float OVERSHOOT = 1.6f;  // a solve that drags on gains from longer steps
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
 struct Range {
@@ -30,7 +31,7 @@ struct Path {
     long long n_steps, n_lines, n_rows, n_pairs;
 };
 
-// A pair's variables at one C. Variable t always belongs to thread t % blockDim.x.
+// A pair's variables at one C. In a loop over them, thread t % blockDim.x takes variable t.
 struct Pair {
     const Path& path;
     Range first, second;
@@ -156,14 +157,18 @@ __device__ int2 cut(const int2* keys, int n, bool of_rises, int wanted) {
     return make_int2(high, wanted - above);
 }
 
-// List those that most want to rise and to fall, half each. Returns their number.
-__device__ int select(const Pair& pair, double middle, int2* keys, int* members) {
-    const int n = pair.size();
+// List those that most want to rise and to fall, a quarter of a block each, and return their
+// number. `kept` is this thread's variable that stays in the working set anyway, or negative.
+__device__ int select(const Pair& pair, double middle, int kept, int2* keys, int* members) {
+    const int n = pair.size(), each = blockDim.x / 4;
     for (int t = threadIdx.x; t < n; t += blockDim.x) {
         const Moves slope = slopes(pair, t);
         keys[t] = make_int2(ordered(slope.rise - middle), ordered(middle - slope.fall));
     }
-    const int2 rise = cut(keys, n, true, blockDim.x / 2), fall = cut(keys, n, false, blockDim.x / 2);
+    __syncthreads();
+    if (kept >= 0) keys[kept] = make_int2(LEAST, LEAST);
+    __syncthreads();
+    const int2 rise = cut(keys, n, true, each), fall = cut(keys, n, false, each);
     int rise_ties = 0, fall_ties = 0, size;
     for (int t = threadIdx.x; t < n; t += blockDim.x) {
         rise_ties += keys[t].x == rise.x;
@@ -194,7 +199,7 @@ __device__ double moved(double alpha, double step, double end) {
 // Solve for the working set, of which this thread holds variable `member`, or none if negative.
 // Leaves its new value in `alpha`, and returns the number of iterations.
 __device__ int smo(const Pair& pair, const Gram gram, int member, double middle, float goal,
-                   int allowed, double& alpha) {
+                   double& alpha) {
     __shared__ int rows[MAX_THREADS], best_rise[MAX_THREADS / 32], best_fall[MAX_THREADS / 32];
     __shared__ float diagonals[MAX_THREADS], rises[MAX_THREADS];
     __shared__ double rooms[MAX_THREADS], steps[MAX_THREADS];
@@ -215,7 +220,7 @@ __device__ int smo(const Pair& pair, const Gram gram, int member, double middle,
     diagonals[own] = diagonal;
 
     int iteration = 0;
-    for (; iteration < allowed; ++iteration) {
+    for (; iteration < 50 * blockDim.x; ++iteration) {
         const Moves by = offsets(alpha, lower, upper, epsilon);
         const float rise = gradient + (float)(by.rise - shift);
         const float fall = gradient + (float)(by.fall - shift);
@@ -227,9 +232,11 @@ __device__ int smo(const Pair& pair, const Gram gram, int member, double middle,
 
         const float with_i = gram(base[rows[i] * n_rows + row]);
         const float gap = fmaxf(rises[i] - fall, 0);
-        const double bend = fmax((double)diagonals[i] + diagonal - 2.0 * with_i, FLAT);
-        steps[own] = fmin(fmin(gap / bend, rooms[i]), alpha - bottom);
-        const int gain = __float_as_int(gap * gap / (float)bend);
+        const float bend = fmax((double)diagonals[i] + diagonal - 2.0 * with_i, FLAT);
+        const float newton = gap / bend;
+        const double wanted = 2 * iteration > 3 * blockDim.x ? OVERSHOOT * newton : newton;
+        steps[own] = fmin(fmin(wanted, rooms[i]), alpha - bottom);
+        const int gain = __float_as_int(gap * newton);
         const int j = reduce_in(best_fall, with_index(gain), Max()) & INDEX_MASK;
 
         const double step = steps[j];
@@ -274,41 +281,46 @@ __device__ Moves solve(const Pair& pair, long long allowed, int2* keys) {
     const Gram gram = {path.gamma, path.coef0, (int)path.degree};
     const int n = pair.size();
     const bool is_whole = n <= blockDim.x;
-    while (true) {
+    int member = is_whole && threadIdx.x < n ? (int)threadIdx.x : -1;
+    for (int half = 0;; half = 1 - half) {
         const Moves best = rank(pair);
         const double gap = best.rise - best.fall, middle = (best.rise + best.fall) / 2;
         if (!(gap >= path.tol) || allowed <= 0) return best;
-        const int size = is_whole ? n : select(pair, middle, keys, members);
-        const int member = threadIdx.x >= size ? -1 : is_whole ? threadIdx.x : members[threadIdx.x];
-        // A part is not worth polishing while the rest is still far off.
-        const double goal = is_whole ? 0.98 * path.tol : fmax(0.5 * path.tol, 0.1 * gap);
-        double alpha;
-        const int iterations = smo(pair, gram, member, middle, goal, 50 * size, alpha);
+        double goal = 0.98 * path.tol, alpha;
+        if (!is_whole) {
+            // The two halves of the block take newcomers in turn. If both did at once,
+            // ill-conditioned problems would zigzag from one set to the next.
+            const int place = threadIdx.x % (blockDim.x / 2);
+            const bool is_renewed = threadIdx.x / (blockDim.x / 2) == half;
+            const int count = select(pair, middle, is_renewed ? -1 : member, keys, members);
+            if (is_renewed) member = place < count ? members[place] : -1;
+            goal = fmax(0.5 * path.tol, 0.1 * gap);  // the rest is still far off, so do not polish
+        }
+        const int iterations = smo(pair, gram, member, middle, goal, alpha);
         const int changed = apply(pair, gram, member, alpha);
         allowed -= changed ? iterations + (changed + 16LL) * (n / blockDim.x + 1) : allowed;
     }
 }
 
-// Scale the last solution up to the new C if that is the better start; else keep it.
+// Where most support vectors are at a bound, move them to the new one, and the rest along.
 __device__ void warm_start(const Pair& pair, const double* last, double old) {
     const Path& path = pair.path;
-    double linear = 0, quadratic = 0;
+    int bounded_less_free = 0;
     for (int t = threadIdx.x; t < pair.size(); t += blockDim.x) {
         const long long slot = pair.slot(t);
-        linear += last[slot] * path.targets[slot] - path.epsilon * fabs(last[slot]);
-        quadratic += last[slot] * (path.targets[slot] - path.gradient[slot]);
+        const double alpha = pair.alpha[slot] = last[slot];
+        const bool is_free = alpha > old * path.lower[slot] && alpha < old * path.upper[slot];
+        bounded_less_free += alpha == 0 ? 0 : is_free ? -1 : 1;
     }
+    if (reduce(bounded_less_free, Sum()) <= 0) return;
     const double ratio = pair.strength / old;
-    quadratic = reduce(quadratic, Sum());
-    const bool scales = quadratic * (ratio + 1) / 2 < reduce(linear, Sum());
     for (int t = threadIdx.x; t < pair.size(); t += blockDim.x) {
         const long long slot = pair.slot(t);
         const double limit = last[slot] > 0 ? path.upper[slot] : path.lower[slot];
-        pair.alpha[slot] = last[slot];
-        if (!scales) continue;
         if (last[slot] != 0)
             pair.alpha[slot] = pair.strength * limit * fmin(last[slot] / (old * limit), 1.0);
-        path.gradient[slot] = path.targets[slot] - ratio * (path.targets[slot] - path.gradient[slot]);
+        const double target = path.targets[slot];
+        path.gradient[slot] = target - ratio * (target - path.gradient[slot]);
     }
 }
 

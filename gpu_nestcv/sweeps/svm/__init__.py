@@ -1,5 +1,6 @@
 """Kernel support vector machines: scikit-learn's SVC and SVR."""
 
+from gpu_nestcv.sweeps.svm.large import LargeSvmSweep
 from gpu_nestcv.sweeps.svm.sweep import SvmSweep
 
-__all__ = ["SvmSweep"]
+__all__ = ["LargeSvmSweep", "SvmSweep"]

@@ -56,7 +56,8 @@ class Space:
         """The whole symmetric matrix, in float32."""
         n, side = len(points), tile_side(self.backend.device)
         base = self.backend.xp.empty((n, n), np.float32)
-        for top in range(0, n, side):
+
+        def fill_strip(top: int) -> None:
             resources.raise_if_stopped()
             rows = slice(top, top + side)
             for left in range(0, top + 1, side):
@@ -65,6 +66,8 @@ class Space:
                 base[rows, columns] = tile
                 if left < top:
                     base[columns, rows] = tile.T
+
+        resources.map(fill_strip, range(0, n, side)[::-1])
         return base
 
     def values(self, base: Array, gram: Gram) -> Array:

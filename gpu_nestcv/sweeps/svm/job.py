@@ -54,7 +54,7 @@ class Job:
         return bool(self._members)
 
     def paths(self, base: Array) -> list[Path]:
-        """Unsolved, one for each setting."""
+        """Unsolved, one for each setting. `base` may be None if the solver is not to read it."""
         pairs = self._resources.backend.to_device(self.training.pairs)
         return [self._path(setting, base, pairs) for setting in self._members]
 

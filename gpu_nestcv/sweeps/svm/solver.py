@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpu_nestcv.backend import Backend
-from gpu_nestcv.kernels.cpu.svm import Path, solve_path
+from gpu_nestcv.kernels.cpu.svm import Path, largest_working_set, solve_path
 from gpu_nestcv.sweeps.base import Resources
 
 _BLOCK_SIZES = (64, 128, 256, 512)  # the last is MAX_THREADS in svm.cu
@@ -19,7 +19,8 @@ def solve_paths(paths: Sequence[Path], resources: Resources) -> None:
         _launch(paths, resources.backend)
     else:
         for path in paths:
-            solve_path(path, resources.stop)
+            side = largest_working_set(path.pairs[:, :, 2].sum(axis=1).max())
+            solve_path(path, np.empty((side, side), np.float32), resources.stop)
     resources.raise_if_stopped()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from sklearn.svm import SVC, SVR
 
 from gpu_nestcv.backend import Device
-from gpu_nestcv.kernels.cpu.svm import MAX_DEGREE
+from gpu_nestcv.kernels.cpu.svm import MAX_DEGREE, largest_working_set
 from gpu_nestcv.sweeps.base import Cost, Outcome, Problem, Resources, Shape, Sweep, unsupported
 from gpu_nestcv.sweeps.svm.gram import tile_side
 from gpu_nestcv.sweeps.svm.job import Job
@@ -59,8 +59,11 @@ class SvmSweep(Sweep):
             return f"degree={model.degree} is not supported"
         if model.probability not in (False, "deprecated"):
             return "probability=True is not supported"
-        if model.tol > _LOOSEST_TOL or model.C == math.inf:
-            return f"with tol={model.tol} and C={model.C}, libsvm's own steps decide the model"
+        # An SVR's tol is in the units of its target, as its epsilon is.
+        if model.tol > _LOOSEST_TOL * max(1, model.epsilon):
+            return f"tol={model.tol} is so loose that libsvm's own steps decide the model"
+        if math.isinf(model.C):
+            return "an infinite C is not supported"
         if isinstance(model, SVC) and model.break_ties and model.decision_function_shape == "ovo":
             return 'break_ties needs decision_function_shape="ovr"'
         return None
@@ -70,9 +73,8 @@ class SvmSweep(Sweep):
         return model.kernel, answers
 
     def cost(self, models: Sequence[Any], shape: Shape, device: Device) -> Cost:
-        rows = shape.train_rows
-        base = 4 * rows**2 + 20 * min(rows, tile_side(device)) ** 2
-        return Cost(guess_seconds(models, shape), base + job_bytes(models, shape, device))
+        needed = solver_bytes(shape.train_rows, device) + job_bytes(models, shape, device)
+        return Cost(guess_seconds(models, shape), needed)
 
     def solve(self, problem: Problem, resources: Resources) -> Outcome:
         return next(self._solve_together([problem], resources))
@@ -96,13 +98,17 @@ class SvmSweep(Sweep):
         return map(Job.outcome, jobs, paths)
 
 
+def solver_bytes(rows: int, device: Device) -> int:
+    """The base matrix; beside it first a tile, and then the working set's own Gram matrix."""
+    working_set = 4 * largest_working_set(rows) ** 2 if device == "cpu" else 0
+    return 4 * rows**2 + max(20 * min(rows, tile_side(device)) ** 2, working_set)
+
+
 def job_bytes(models: Sequence[Any], shape: Shape, device: Device) -> int:
-    """All but the base matrix: rows, variables, the solver's working set and prediction."""
+    """Rows, variables and prediction."""
     rows, lines = shape.train_rows, max(1, shape.n_classes - 1)
-    variables = 8 * rows * (lines * (4 * len(models) + 4) + 10)
-    solver = 4 * min(rows + 64, 1024) ** 2
-    prediction = prediction_bytes(shape, len(models), device)
-    return 16 * rows * shape.columns + variables + max(solver, prediction)
+    variables = 8 * rows * (lines * (4 * len(models) + 4) + 12)
+    return 16 * rows * shape.columns + variables + prediction_bytes(shape, len(models), device)
 
 
 def guess_seconds(models: Sequence[Any], shape: Shape) -> float:

@@ -1,0 +1,306 @@
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer, make_classification, make_regression
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import scale
+from sklearn.svm import SVC, SVR
+
+from gpu_nestcv.backend import CPU
+from gpu_nestcv.kernels.cpu.gram import rbf_values
+from gpu_nestcv.sweeps.base import Cancelled, Resources, Shape
+from gpu_nestcv.sweeps.svm import LargeSvmSweep, SvmSweep, job, solver
+from tests.sweeps.tools import make_problem, run_sweep
+
+BOTH = pytest.mark.parametrize("sweep", [SvmSweep(), LargeSvmSweep()], ids=lambda s: s.name)
+
+
+def classes(rows, n_classes=2, columns=6, seed=0):
+    X, y = make_classification(
+        rows + 30, columns, n_informative=4, n_redundant=0, n_classes=n_classes, random_state=seed
+    )
+    return X[:rows], y[:rows], X[rows:]
+
+
+def values(rows, seed=0):
+    X, y = make_regression(rows + 30, 4, noise=20, random_state=seed)
+    return X[:rows], scale(y)[:rows], X[rows:]
+
+
+def agree(models, X, y, X_eval, *, weights=None, backend=CPU, sweep=None, atol=0.01):
+    """Compares each model that the sweep kept with scikit-learn's, and returns the outcome."""
+    graded = "predict" if isinstance(models[0], SVR) else "decision_function"
+    problem = make_problem(backend, models, X, y, X_eval, weights, {"predict", graded})
+    outcome, answers = run_sweep(sweep or SvmSweep(), backend, problem)
+    assert not outcome.unconverged and not outcome.failed
+    for member, model in enumerate(models):
+        if member in outcome.declined:
+            continue
+        fitted, is_clear = clone(model).fit(X, y, sample_weight=weights), slice(None)
+        if isinstance(model, SVC):
+            margins = clone(model).set_params(decision_function_shape="ovo", break_ties=False)
+            margins = margins.fit(X, y, sample_weight=weights).decision_function(X_eval)
+            # A decision within the tolerance of zero may cast either vote.
+            is_clear = (abs(margins).reshape(len(X_eval), -1) > atol).all(axis=1)
+            predicted = problem.classes[answers["predict"][member]]
+            assert (predicted == fitted.predict(X_eval))[is_clear].all(), model
+        ours, theirs = answers[graded][member], getattr(fitted, graded)(X_eval)
+        assert ours.shape == theirs.shape
+        np.testing.assert_allclose(ours[is_clear], theirs[is_clear], atol, atol, err_msg=str(model))
+    return outcome
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_classifiers_agree(backend, kernel, n_classes):
+    models = [SVC(C=C, kernel=kernel, gamma=g, coef0=1) for C in (1, 0.1) for g in ("scale", 0.05)]
+    assert not agree(models, *classes(50, n_classes), backend=backend).declined
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_regressors_agree(backend, kernel):
+    models = [SVR(C=C, kernel=kernel, gamma="auto", epsilon=e) for C in (0.1, 1) for e in (0, 0.3)]
+    assert not agree(models, *values(40), backend=backend).declined
+
+
+@BOTH
+def test_weights_of_rows_and_classes(backend, sweep):
+    X, y, X_eval = classes(60, 3)
+    weights = np.random.default_rng(0).choice([0.5, 1, 3], len(y))
+    models = [SVC(C=2, class_weight=given) for given in (None, "balanced", {0: 3, 2: 0.5})]
+    outcome = agree(models, X, y, X_eval, weights=weights, backend=backend, sweep=sweep)
+    assert len(outcome.declined) < 2
+
+
+def test_rows_with_no_weight_take_no_part():
+    X, y, X_eval = classes(80)
+    agree([SVC(), SVC(C=10)], X, y, X_eval, weights=np.arange(80) % 3.0)
+    agree([SVR(), SVR(C=10)], *values(80), weights=np.arange(80) % 3.0)
+
+
+@pytest.mark.parametrize("options", [{"decision_function_shape": "ovo"}, {"break_ties": True}])
+def test_forms_of_the_decision(backend, options):
+    agree([SVC(C=C, **options) for C in (0.5, 2)], *classes(60, 4), backend=backend)
+
+
+@pytest.mark.parametrize(("model", "data"), [(SVC(), classes(150)), (SVR(), values(100))])
+def test_working_sets_on_cuda_match_the_cpu_twin(cuda, monkeypatch, model, data):
+    monkeypatch.setattr(solver, "_BLOCK_SIZES", (64,))
+    models = [clone(model).set_params(C=C, tol=1e-4) for C in (0.1, 1, 3)]
+    method = "predict" if isinstance(model, SVR) else "decision_function"
+    twins = [
+        run_sweep(SvmSweep(), on, make_problem(on, models, *data, methods=[method]))[1][method]
+        for on in (cuda, CPU)
+    ]
+    np.testing.assert_allclose(*twins, atol=1e-3)
+
+
+def test_a_full_block_of_threads(cuda):
+    agree([SVC(C=0.02, gamma=0.1)], *_imbalanced(600, 12), backend=cuda)
+
+
+def _imbalanced(rows, positives):
+    X, _, X_eval = classes(rows)
+    return X, np.arange(rows) < positives, X_eval
+
+
+def test_one_launch_serves_a_batch_and_changes_no_answer(emulated_cuda):
+    problems = [
+        make_problem(
+            emulated_cuda, [SVC(gamma=0.1), SVC(C=3)], *classes(rows, n), None, ["predict"]
+        )
+        for rows, n in ((40, 2), (50, 3))
+    ]
+    together = list(SvmSweep().run(problems, Resources(emulated_cuda, 2**30)))
+    assert emulated_cuda.xp.card.launches["solve_paths"] == 1
+    for problem, outcome in zip(problems, together, strict=True):
+        alone = run_sweep(SvmSweep(), emulated_cuda, problem)[1]["predict"]
+        assert (emulated_cuda.to_host(outcome.responses["predict"]) == alone).all()
+
+
+@BOTH
+@pytest.mark.parametrize("n_classes", [2, 3, 9])
+def test_more_rows_than_a_working_set(sweep, n_classes):
+    X, y = make_classification(1700, 8, n_informative=6, n_classes=n_classes, random_state=0)
+    models = [SVC(C=C, gamma=0.1) for C in (0.1, 1, 30)]
+    agree(models, X[:1600], y[:1600], X[1600:], sweep=sweep)
+
+
+@BOTH
+def test_regression_on_more_rows_than_a_working_set(sweep):
+    agree([SVR(C=C) for C in (0.1, 1, 10)], *values(1200), sweep=sweep)
+
+
+def test_large_regression_on_every_backend(backend):
+    agree([SVR(C=C) for C in (0.1, 0.5)], *values(40), backend=backend, sweep=LargeSvmSweep())
+
+
+@pytest.mark.parametrize("is_scaled", [True, False])
+def test_the_whole_range_of_c_and_gamma(is_scaled):
+    X, y = load_breast_cancer(return_X_y=True)
+    X = scale(X) if is_scaled else X
+    models = [SVC(C=2.0**c, gamma=2.0**g) for c in range(-5, 16, 4) for g in range(-15, 4, 3)]
+    assert not agree(models, X[:300], y[:300], X[300:], atol=0.02).declined
+
+
+def _duplicates(X):
+    X[40:] = X[:40]
+
+
+def _constant_columns(X):
+    X[:, :2] = 7e8, 0
+
+
+def _outlier(X):
+    X[3, 1] = 9_999_999_999
+
+
+def _far_cluster(X):
+    X[::3, 0] += 1e4
+
+
+@pytest.mark.parametrize("spoil", [_duplicates, _outlier, _far_cluster])
+def test_awkward_rows(backend, spoil):
+    X, y, X_eval = classes(80)
+    spoil(X)
+    agree([SVC(C=C, gamma=0.3) for C in (0.3, 3)], X, y, X_eval, backend=backend)
+
+
+def test_constant_columns_change_nothing():
+    X, y, X_eval = classes(80)
+    expected = SVC(gamma=0.3).fit(X[:, 2:], y).decision_function(X_eval[:, 2:])
+    _constant_columns(X), _constant_columns(X_eval)
+    problem = make_problem(CPU, [SVC(gamma=0.3)], X, y, X_eval, methods=["decision_function"])
+    ours = run_sweep(SvmSweep(), CPU, problem)[1]["decision_function"][0]
+    np.testing.assert_allclose(ours, expected, atol=0.01)
+
+
+def test_constant_features_and_targets():
+    X, y, X_eval = classes(41)
+    agree([SVC(), SVC(kernel="rbf", C=5)], np.ones_like(X), y, X_eval)
+    agree([SVR()], X, np.full(41, 3.0), X_eval)
+
+
+def test_float32_features():
+    X, y, X_eval = classes(80)
+    agree([SVC(), SVC(C=50)], X.astype(np.float32), y, X_eval.astype(np.float32))
+
+
+def test_targets_in_large_units():
+    X, y, X_eval = values(200)
+    agree([SVR(C=C, epsilon=1e4) for C in (1e4, 1e6)], X, 2e5 + 1e5 * y, X_eval, atol=1e-4)
+
+
+def test_auc_at_a_large_gamma_needs_the_smallest_values(backend):
+    X, y = load_breast_cancer(return_X_y=True)
+    X, model = scale(X), SVC(gamma=2.0)
+    problem = make_problem(backend, [model], X[:60], y[:60], X[60:], methods=["decision_function"])
+    ours = run_sweep(SvmSweep(), backend, problem)[1]["decision_function"][0]
+    theirs = model.fit(X[:60], y[:60]).decision_function(X[60:])
+    assert roc_auc_score(y[60:], ours) == pytest.approx(roc_auc_score(y[60:], theirs), abs=0.002)
+    assert roc_auc_score(y[60:], ours) > roc_auc_score(y[60:], ours.astype(np.float32)) + 0.01
+
+
+def test_the_exponential_is_exact_to_the_last_digits():
+    distances, out = np.geomspace(1e-12, 2000, 5000), np.empty(5000)
+    rbf_values(distances, 0.5, out)
+    np.testing.assert_allclose(out, np.exp(-0.5 * distances), rtol=2e-13, atol=1e-300)
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 10_000),
+    rows=st.integers(12, 90),
+    n_classes=st.sampled_from([0, 2, 2, 3, 5]),
+    kernel=st.sampled_from(["rbf", "rbf", "linear", "poly"]),
+    class_weight=st.sampled_from([None, "balanced"]),
+    is_weighted=st.booleans(),
+)
+def test_random_problems_agree(seed, rows, n_classes, kernel, class_weight, is_weighted):
+    random = np.random.default_rng(seed)
+    data = classes(rows, n_classes, seed=seed) if n_classes else values(rows, seed)
+    model = SVC(class_weight=class_weight) if n_classes else SVR(epsilon=random.uniform(0, 0.5))
+    model.set_params(kernel=kernel, gamma=10 ** random.uniform(-2, -0.5), coef0=0.5, tol=1e-5)
+    models = [clone(model).set_params(C=C) for C in 10 ** random.uniform(-2, 1.5, 3)]
+    weights = random.uniform(0.1, 2, rows) if is_weighted else None
+    agree(models, *data, weights=weights, atol=0.015)
+
+
+def test_a_bias_that_rounding_decides_is_left_to_libsvm():
+    models = [SVC(C=C, class_weight="balanced") for C in (1e-3, 10)]
+    assert list(agree(models, *_imbalanced(70, 23)).declined) == [0]
+
+
+@BOTH
+def test_a_setting_that_does_not_converge_is_reported(backend, monkeypatch, sweep):
+    monkeypatch.setattr(job, "MAX_ITERATIONS", 500)
+    monkeypatch.setattr(job, "_ITERATIONS_PER_ROW", 0)
+    X, y, X_eval = classes(60, seed=1)
+    models = [SVC(kernel="linear", C=C) for C in (1e-8, 1e6)]
+    problem = make_problem(backend, models, 100 * X, np.arange(len(y)) % 2, X_eval)
+    assert list(run_sweep(sweep, backend, problem)[0].unconverged) == [1]
+
+
+def test_a_stop_ends_a_solve_that_would_not(monkeypatch):
+    monkeypatch.setattr(job, "MAX_ITERATIONS", 2**60)
+    X, y, X_eval = classes(200)
+    problem = make_problem(CPU, [SVC(kernel="linear", C=1e9)], 1e3 * X, y[::-1], X_eval)
+    resources = Resources(CPU, 2**30)
+    threading.Timer(0.1, resources.stop.fill, [1]).start()
+    with pytest.raises(Cancelled):
+        SvmSweep().solve(problem, resources)
+
+
+def test_a_kernel_that_overflows_fails_alone():
+    X, y, X_eval = classes(40)
+    models = [SVC(kernel="poly", degree=9, gamma=gamma) for gamma in (1e5, 0.01)]
+    outcome, _ = run_sweep(SvmSweep(), CPU, make_problem(CPU, models, X, y, X_eval))
+    assert list(outcome.failed) == [0] and "overflows" in outcome.failed[0]
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(gamma=0.0), SVC(class_weight={0: 0}), SVC(class_weight={7: 1})]
+)
+def test_what_only_the_data_shows_is_declined(model):
+    assert list(agree([model, SVC()], *classes(40)).declined) == [0]
+
+
+class Subclass(SVC):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (Subclass(), "subclass"),
+        (SVC(kernel="sigmoid"), "sigmoid"),
+        (SVR(kernel="precomputed"), "precomputed"),
+        (SVC(kernel="poly", coef0=-1), "coef0"),
+        (SVC(kernel="poly", degree=0), "degree"),
+        (SVR(max_iter=100), "max_iter"),
+        (SVC(probability=True), "probability"),
+        (SVC(tol=0.5), "tol"),
+        (SVC(break_ties=True, decision_function_shape="ovo"), "break_ties"),
+    ],
+)
+def test_it_declines_by_name(model, cause):
+    assert cause in SvmSweep().decline(model)
+
+
+@BOTH
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_memory_stays_within_the_cost(sweep, n_classes):
+    X, y = make_classification(2500, 20, n_informative=8, n_classes=n_classes, random_state=0)
+    models = [SVC(C=C, tol=0.01) for C in (0.1, 1)]
+    problem = make_problem(CPU, models, X[:2000], y[:2000], X[2000:])
+    agree(models, *classes(20))  # the compiler's memory is not the sweep's
+    tracemalloc.start()
+    run_sweep(sweep, CPU, problem)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < sweep.cost(models, Shape(2000, 500, 20, n_classes), "cpu").bytes < 5 * peak
