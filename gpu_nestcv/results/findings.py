@@ -111,8 +111,8 @@ def _imbalanced_accuracy(result: Result) -> Iterator[str]:
     counts = both_sides.to_numpy().reshape(-1, len(classes)).max(axis=0)
     if counts.max() >= _IMBALANCE * counts.min():
         yield (
-            f"The classes are badly imbalanced ({counts.max():,} rows of "
-            f"{classes[counts.argmax()]!r} to {counts.min():,} of {classes[counts.argmin()]!r}), "
+            f"The classes are badly imbalanced (class {classes[counts.argmax()]!r} has "
+            f"{counts.max():,} rows and class {classes[counts.argmin()]!r} has {counts.min():,}), "
             "so accuracy hardly notices the rare class: tune and score on balanced_accuracy or "
             f"{'average_precision' if len(classes) == 2 else 'f1_macro'}."
         )
@@ -150,6 +150,8 @@ def _weak_split(result: Result) -> Iterator[str]:
 
 
 def _failed(result: Result) -> Iterator[str]:
+    if "failed" not in result.trials["status"].tolist():
+        return
     failed = result.trials[result.trials["status"] == "failed"]
     causes = dict(zip(_named(result, failed), failed["cause"], strict=True))
     by_cause: dict[str, list[str]] = {}
@@ -167,14 +169,15 @@ def _failed(result: Result) -> Iterator[str]:
 
 
 def _unconverged(result: Result) -> Iterator[str]:
+    if "unconverged" not in result.trials["status"].tolist() and result.folds["converged"].all():
+        return
     stopped = result.trials[result.trials["status"] == "unconverged"]
     refits = result.folds.assign(params=result.best_params)[~result.folds["converged"]]
     names = list(dict.fromkeys([*_named(result, stopped), *_named(result, refits)]))
-    if names:
-        yield (
-            f"The solver did not converge for {listed(names, _MOST_NAMED)}, so those scores are "
-            "of unfinished fits: scale the features, regularise more, or allow more iterations."
-        )
+    yield (
+        f"The solver did not converge for {listed(names, _MOST_NAMED)}, so those scores are of "
+        "unfinished fits: scale the features, regularise more, or allow more iterations."
+    )
 
 
 def _named(result: Result, table: pd.DataFrame) -> list[str]:

@@ -91,5 +91,5 @@ def _changes(y: np.ndarray, is_class: bool) -> tuple[float, float]:
     """The total change between neighbours in the best order, and in a random one."""
     if is_class:
         counts = np.bincount(y)
-        return np.count_nonzero(counts) - 1, len(y) - float(counts @ counts) / len(y)
+        return int(np.count_nonzero(counts)) - 1, len(y) - float(counts @ counts) / len(y)
     return float(np.ptp(y)), 2 * float(np.sort(y) @ np.arange(1 - len(y), len(y), 2)) / len(y)

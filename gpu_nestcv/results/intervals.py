@@ -6,8 +6,10 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
+from scipy.special import stdtrit
 
 from gpu_nestcv.backend import CPU
 from gpu_nestcv.protocol.data import Dataset
@@ -20,6 +22,8 @@ from gpu_nestcv.results.result import Result
 from gpu_nestcv.results.statistics import NO_INTERVAL
 
 _DRAWS = 400
+# Past this many test rows the resampled scores are close to normal, and their spread will do.
+_MANY_ROWS, _FEW_DRAWS = 5000, 40
 _SHARES_OF_ROWS = {"accuracy_score", "top_k_accuracy_score"}
 # Other metrics from 0 to 1, and how many rows' worth of evidence each rarest-class row gives.
 _RAREST_CLASS_COUNTS = {
@@ -100,12 +104,17 @@ def _of_hold_out(
     if metric.needs_model:
         return NO_INTERVAL, "on one hold-out it needs a metric's name or make_scorer"
     if _builtin_name(metric) != "accuracy_score":
-        scores = _bootstrap(metric, responses, nest.data, nest.seed)
+        n_draws = _FEW_DRAWS if len(responses.rows) > _MANY_ROWS else _DRAWS
+        draws = islice(_draws(nest.data, responses.rows, nest.seed), n_draws)
+        scores = _bootstrap(metric, responses, nest.data, draws)
         scores = scores[np.isfinite(scores)]  # a draw may lack a class
-        if len(scores) < 0.9 * _DRAWS:
+        if len(scores) < 0.9 * n_draws:
             return NO_INTERVAL, "the hold-out is too small to resample"
         if not statistics.are_tied(scores):
             low, high = np.percentile(scores, [2.5, 97.5]).tolist()
+            if n_draws == _FEW_DRAWS:
+                half = float(stdtrit(len(scores) - 1, 0.975) * scores.std(ddof=1))
+                low, high = score - half, score + half
             limits = min(low, score), max(high, score)
     limits = statistics.floored(limits, score, bounds, trials)
     if math.isnan(limits[0]):
@@ -113,10 +122,12 @@ def _of_hold_out(
     return limits, "describes the model fitted on the training part"
 
 
-def _bootstrap(metric: Metric, responses: Responses, data: Dataset, seed: int) -> np.ndarray:
+def _bootstrap(
+    metric: Metric, responses: Responses, data: Dataset, draws: Iterator[np.ndarray]
+) -> np.ndarray:
     scores = []
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        for drawn in _draws(data, responses.rows, seed):
+        for drawn in draws:
             answers = {method: all_[:, drawn] for method, all_ in responses.by_method.items()}
             resample = replace(responses, rows=responses.rows[drawn], by_method=answers)
             scores.append(score_responses(metric, resample, data, CPU)[0][0])
@@ -128,7 +139,7 @@ def _draws(data: Dataset, rows: np.ndarray, seed: int) -> Iterator[np.ndarray]:
     generator, positions = np.random.default_rng(seed), np.arange(len(rows))
     unit = positions if data.groups is None else np.unique_inverse(data.groups[rows])[1]
     n_units = int(unit.max()) + 1
-    for _ in range(_DRAWS):
+    while True:
         times = np.bincount(generator.integers(n_units, size=n_units), minlength=n_units)
         yield np.repeat(positions, times[unit])
 

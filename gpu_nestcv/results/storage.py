@@ -30,7 +30,7 @@ FORMAT = "gpu_nestcv.result"
 VERSION = 1
 MANIFEST = "result.json"
 
-_TABLE_FILE = re.compile(r"(?:family\d+-)?[a-z_]+-([0-9a-f]{12})\.parquet")
+_TABLE_FILE = re.compile(r"(?:families/\d+-)?[a-z_]+-([0-9a-f]{12})\.parquet")
 _TABLES = ("folds", "predictions", "trials", "class_counts", "comparison")
 _AS_THEY_ARE = (
     "metric",
@@ -61,6 +61,7 @@ def save(result: Result, folder: str | os.PathLike[str]) -> None:
         if os.path.lexists(folder / name) and not _is_intact(folder / name):
             raise FileExistsError(f"{folder / name} is not part of a result. Use another folder.")
     for name, content in new.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         write_whole(folder / name, content)
     write_whole(folder / MANIFEST, text.encode(errors="backslashreplace"))
     for name in old - new.keys():
@@ -146,7 +147,7 @@ def _packed(result: Result, prefix: str, files: dict[str, bytes]) -> dict[str, A
         "plan": encode(asdict(result.plan) | {"parts": list(map(asdict, result.plan.parts))}),
         "tables": tables,
         "families": {
-            name: _packed(family, f"family{number}-", files)
+            name: _packed(family, f"families/{number}-", files)
             for number, (name, family) in enumerate(result.families.items())
         },
     }

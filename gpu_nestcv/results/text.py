@@ -31,7 +31,9 @@ def decimal(value: float, *, signed: bool = False, like: float = 0.0) -> str:
 def describe_value(value: Any) -> str:
     """On one line, and the same in every process."""
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
+        if value == 1:
+            return "1.0"  # max_features=1 and max_features=1.0 are different models
+        return f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e7 else f"{value:.4g}"
     if isinstance(value, list | tuple | np.ndarray) and np.iterable(value):
         items = ", ".join(map(describe_value, value))
         return f"({items}{',' * (len(value) == 1)})" if isinstance(value, tuple) else f"[{items}]"

@@ -17,7 +17,7 @@ import numpy as np
 from gpu_nestcv.results.landscape import Landscape, landscapes
 from gpu_nestcv.results.result import Result
 from gpu_nestcv.results.tallies import winner_keys
-from gpu_nestcv.results.text import describe_value
+from gpu_nestcv.results.text import counted, describe_value
 
 _SHARES = ("max_features", "max_samples", "subsample", "colsample", "ratio", "fraction")
 
@@ -25,6 +25,8 @@ _SHARES = ("max_features", "max_samples", "subsample", "colsample", "ratio", "fr
 def findings_of(result: Result) -> Iterator[str]:
     chosen = Counter(result.folds["family"])
     for family, landscape in landscapes(result).items():
+        if result.design.searches.get(family) == "halving":
+            continue  # only its first round has every candidate, and that is meant to be rough
         # A family that seldom wins has its findings in its own result.
         if 2 * chosen[family] > len(result.folds) and len(landscape.candidates) > 1:
             where = f" of {family}" if result.families else ""
@@ -35,8 +37,9 @@ def findings_of(result: Result) -> Iterator[str]:
 
 
 def _on_edge(result: Result, landscape: Landscape, where: str) -> Iterator[str]:
-    if result.design.searches.get(landscape.family) not in ("grid", "halving"):
+    if result.design.searches.get(landscape.family) != "grid":
         return
+    splits = counted(len(landscape.winners), "outer split")
     for name in landscape.varied():
         values = [params[name] for params in landscape.candidates if name in params]
         numbers = sorted({value for value in values if _is_number(value)})
@@ -51,7 +54,7 @@ def _on_edge(result: Result, landscape: Landscape, where: str) -> Iterator[str]:
             if rise > _material(result, landscape, 0.02):
                 yield (
                     f"The winner{where} is on the grid's edge: {name}={describe_value(edge)}, the "
-                    f"{end} value tried, won on {wins} of {len(landscape.winners)} outer splits "
+                    f"{end} value tried, won on {wins} of {splits} "
                     "and the score was still rising, so extend the grid past it."
                 )
 
@@ -71,8 +74,7 @@ def _tied(landscape: Landscape, where: str) -> Iterator[str]:
 def _unstable(result: Result, landscape: Landscape, where: str) -> Iterator[str]:
     wins = Counter(winner_keys(result.families.get(landscape.family, result)))
     n_splits, most = len(landscape.winners), max(wins.values())
-    columns = landscape.winner_columns()
-    if n_splits < 3 or most > 0.4 * n_splits or None in columns:
+    if n_splits < 3 or most > 0.4 * n_splits or None in (columns := landscape.winner_columns()):
         return
     # What each split's winner loses when it is judged by the inner loops of the other splits.
     scores = landscape.scores

@@ -101,7 +101,7 @@ def test_ordinary_scatter_is_seldom_called_a_weak_split():
 def test_accuracy_on_imbalanced_classes():
     X, y = two_classes(200)
     y = (X[:, 0] + X[:, 1] > np.quantile(X[:, 0] + X[:, 1], 0.95)).astype(int)
-    assert "190 rows of 0 to 10 of 1" in about(run(ridge_search(), X, y), "imbalanced")
+    assert "190 rows and class 1 has 10" in about(run(ridge_search(), X, y), "imbalanced")
     assert not about(run(ridge_search(scoring="balanced_accuracy"), X, y), "imbalanced")
 
 

@@ -61,13 +61,13 @@ def test_one_hold_out_of_accuracy_gets_wilson():
     assert "fitted on the training part" in result.interval_note
 
 
-def test_one_hold_out_of_another_metric_gets_a_bootstrap():
-    X, y = make_regression(400, 3, noise=30, random_state=0)
+@pytest.mark.parametrize(("n_rows", "tolerance"), [(400, 0.1), (15_000, 0.15)])
+def test_one_hold_out_of_another_metric_gets_a_bootstrap(n_rows, tolerance):
+    X, y = make_regression(n_rows, 3, noise=30, random_state=0)
     result = run(Ridge(), X, y, cv=HOLD_OUT, scoring="neg_mean_absolute_error")
     errors = -(result.predictions["y_true"] - result.predictions["y_pred"]).abs().to_numpy()
-    expected = stats.bootstrap([errors], np.mean, method="percentile", random_state=0)
-    width = np.ptp(expected.confidence_interval)
-    assert result.interval == pytest.approx(tuple(expected.confidence_interval), abs=0.1 * width)
+    expected = stats.norm.interval(0.95, errors.mean(), stats.sem(errors))
+    assert result.interval == pytest.approx(expected, abs=tolerance * np.ptp(expected))
 
 
 def test_the_bootstrap_draws_whole_groups():

@@ -43,7 +43,7 @@ def test_the_heat_map_shows_inner_scores_and_marks_each_winner():
     result = next(iter(runs.families().families.values()))
     ax = result.plot.grid(blank(), x="k", y="ridgeclassifier__alpha")
     np.testing.assert_allclose(ax.images[0].get_array(), result.inner_scores.mean(0).reshape(3, 2))
-    assert [label.get_text() for label in ax.get_yticklabels()] == ["1", "10", "100"]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["1.0", "10", "100"]
     marked = {tuple(np.round(box.get_center()).tolist()) for box in ax.patches}
     assert marked == {divmod(result.candidates.index(p), 2)[::-1] for p in result.best_params}
 

@@ -75,7 +75,7 @@ def test_the_methods_paragraph():
     for words in (
         "stratified 5-fold cross-validation (shuffled with seed 7)",
         "stratified 3-fold cross-validation chose the model family",
-        "SelectKBest, then RidgeClassifier, tuned by grid search over alpha (1, 10, 100)",
+        "SelectKBest, then RidgeClassifier, tuned by grid search over alpha (1.0, 10, 100)",
         "Holm",
         f"numpy {np.__version__}",
     ):

@@ -164,7 +164,7 @@ def test_other_values_come_back_as_data_or_text(value, text):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_saving_again_leaves_only_the_new_result_and_other_files(tmp_path):

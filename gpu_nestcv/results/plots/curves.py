@@ -33,14 +33,14 @@ Curve = tuple[np.ndarray, float]  # its heights over _X, and its area
 
 
 def roc(result: Result, ax: Axes | None) -> Axes:
-    ax = _draw(result, ax, _roc, "AUC", "lower right")
+    ax = _draw(result, ax, _roc, "AUC")
     ax.plot([0, 1], [0, 1], ":", color=GREY, linewidth=1)
     ax.set(xlabel="False positive rate", ylabel="True positive rate")
     return ax
 
 
 def precision_recall(result: Result, ax: Axes | None) -> Axes:
-    ax = _draw(result, ax, _precision_recall, "AP", "lower left")
+    ax = _draw(result, ax, _precision_recall, "AP")
     if result.design.positive is not None:
         chance = (result.predictions["y_true"] == result.design.positive).mean()
         ax.axhline(chance, linestyle=":", color=GREY, linewidth=1)
@@ -59,9 +59,7 @@ def _precision_recall(is_positive: np.ndarray, scores: np.ndarray) -> Curve:
     return precision[np.searchsorted(recall, _X)], float(np.diff(recall, prepend=0) @ precision)
 
 
-def _draw(
-    result: Result, ax: Axes | None, curve_of: Callable[..., Curve], area_name: str, corner: str
-) -> Axes:
+def _draw(result: Result, ax: Axes | None, curve_of: Callable[..., Curve], area_name: str) -> Axes:
     classes = result.design.classes
     if classes is None:
         raise NothingToPlot("A regression has no classes: see plot.residuals.")
@@ -83,7 +81,7 @@ def _draw(
         (line,) = ax.plot(_X, _mean(found[at]), color=colour, linewidth=1.8)
         entries.append((line, f"{literal(classes[at])} ({area_name} {areas[at]:.3f})"))
     title = f"Weakest {len(named)} of {len(areas)} classes" if is_crowded else None
-    legend(ax, entries, loc=corner, title=title, title_fontsize=9)
+    legend(ax, entries, title=title, title_fontsize=9, alignment="left")
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     ax.grid(alpha=0.3)
     return ax

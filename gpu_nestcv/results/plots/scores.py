@@ -52,7 +52,7 @@ def outer_scores(result: Result, ax: Axes | None) -> Axes:
         entries.append((ax.axhline(result.score, color=BLUE, linewidth=1), "Mean"))
     if np.isfinite(result.interval).all():
         band = ax.axhspan(*result.interval, color=BLUE, alpha=0.12, linewidth=0)
-        entries.append((band, "95% interval of the mean"))
+        entries.append((band, "95% interval"))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="Outer split", ylabel=literal(result.metric, 40))
     ax.set_xlim(-0.5, len(result.scores) - 0.5)

@@ -60,8 +60,9 @@ def label_ticks(axis: Any, names: Sequence[Any], *, most: int = 30, length: int 
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Any, str]], **options: Any) -> None:
-    """By default above the axes, where it hides nothing."""
-    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "borderaxespad": 0.2}
+    """Above the axes, where it hides nothing."""
+    columns = max(1, min(3, 56 // (4 + max(len(label) for _, label in entries))))
+    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns, "borderaxespad": 0.2}
     box = ax.legend(
         [handle for handle, _ in entries],
         ["label"] * len(entries),  # a label with a leading underscore would be dropped
@@ -69,13 +70,13 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]], **options: Any) -> None
         fontsize=9,
         columnspacing=1.2,
         handlelength=1.5,
-        **(options or above),
+        **above | options,
     )
     for text, (_, label) in zip(box.get_texts(), entries, strict=True):
         text.set_text(label)
 
 
-def ink_on(shade: float) -> str:
+def ink_on(shade: Any) -> str:
     """A text colour that can be read on a shade from 0 to 1."""
     return "white" if np.nan_to_num(shade) > 0.62 else INK
 

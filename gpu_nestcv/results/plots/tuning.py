@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from numbers import Real
@@ -57,7 +58,7 @@ def grid(result: Result, ax: Axes | None, family: str | None, x: str | None, y: 
         cells = np.full((len(splits), len(across.labels)), np.nan)
         np.fmax.at(cells, (splits[:, None], across.of_candidates), landscape.scores)
     ax = axes(ax)
-    _heat_map(ax, cells, f"Inner {literal(result.tuned_metric, 32)}")
+    _heat_map(ax, cells, _score_title(result, landscape))
     _mark_winners(ax, across, down, with_numbers=bool(x and y) and max(cells.shape) <= 8)
     label_ticks(ax.xaxis, across.labels, most=_MOST_LEVELS, length=18)
     label_ticks(ax.yaxis, down.labels, most=15, length=18)
@@ -87,7 +88,7 @@ def validation_curve(
             ax.fill_between(places, low, high, color=colour, alpha=0.15, linewidth=0)
             entries.append((ax.plot(places, mean_over_splits(shown), "o-", color=colour)[0], side))
     label_ticks(ax.xaxis, levels.labels, most=_MOST_LEVELS, length=18)
-    ax.set(xlabel=literal(levels.title, 40), ylabel=f"Inner {literal(result.tuned_metric, 32)}")
+    ax.set(xlabel=literal(levels.title, 40), ylabel=_score_title(result, landscape))
     ax.grid(axis="y", alpha=0.3)
     legend(ax, entries)
     return ax
@@ -103,6 +104,11 @@ def _landscape(result: Result, family: str | None) -> Landscape:
     if not found[family].varied():
         raise NothingToPlot(f"The search of {family!r} varies no parameter.")
     return found[family]
+
+
+def _score_title(result: Result, landscape: Landscape) -> str:
+    is_halving = result.design.searches.get(landscape.family) == "halving"
+    return f"{'First-round' if is_halving else 'Inner'} {literal(result.tuned_metric, 32)}"
 
 
 def _full_name(landscape: Landscape, name: str) -> str:
@@ -127,18 +133,15 @@ def _by_influence(result: Result, landscape: Landscape) -> list[str]:
 
 def _levels(result: Result, landscape: Landscape, name: str) -> _Levels:
     values = [params.get(name, "not set") for params in landscape.candidates + landscape.winners]
-    numbers = sorted({v for v in values if _is_finite(v)})
+    by_label = {describe_value(value): value for value in values if _is_finite(value)}
+    numbers = sorted(by_label, key=by_label.__getitem__)
     is_sampled = result.design.searches.get(landscape.family) != "grid"
+    words = {number: number for number in numbers}
     if is_sampled and len(numbers) > _MOST_LEVELS:
-        bins = np.array_split(np.array(numbers), _BINS)
-        words = {
-            v: f"{_rounded(some[0])} to {_rounded(some[-1])}"
-            for some in bins
-            for v in some.tolist()
-        }
-    else:
-        words = {number: describe_value(number) for number in numbers}
-    labels = [words[value] if _is_finite(value) else describe_value(value) for value in values]
+        for some in np.array_split(numbers, _BINS):
+            span = " to ".join(_rounded(by_label[end]) for end in (some[0], some[-1]))
+            words |= dict.fromkeys(some.tolist(), span)
+    labels = [words.get(label, label) for label in map(describe_value, values)]
     order = {label: at for at, label in enumerate(dict.fromkeys([*words.values(), *labels]))}
     places = np.array([order[label] for label in labels])
     title = short_names(landscape.varied())[name]
@@ -150,7 +153,7 @@ def _rounded(number: float) -> str:
 
 
 def _is_finite(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and bool(np.isfinite(value))
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _heat_map(ax: Axes, cells: np.ndarray, title: str) -> None:

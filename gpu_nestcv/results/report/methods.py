@@ -104,7 +104,7 @@ def _interval_method(result: Result) -> str:
     if result.metric == "accuracy":
         return "Wilson's"
     units = "rows" if result.design.n_groups is None else "groups"
-    return f"a percentile bootstrap of the held-out {units}{floor}"
+    return f"from a bootstrap of the held-out {units}{floor}"
 
 
 def _software(result: Result) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,10 @@ def _families(result: Result) -> Iterator[Card]:
     height = 1.2 + 0.5 * (len(result.families) + 1)
     yield _figure("Each family alone", caption, result.plot.families, height)
     if len(result.families) > 1:
-        caption = "Corrected paired t tests. A large p does not show that two families are equal."
+        caption = (
+            "Corrected paired t tests. Only p is adjusted for the number of pairs, and a large p "
+            "does not show that two families are equal."
+        )
         yield Card("Differences", caption, table=summary.comparison_table(result))
 
 
@@ -124,8 +128,8 @@ def _predictions(result: Result) -> Iterator[Card]:
         caption = "Grey curves are the outer splits, and the dotted line is chance."
     else:
         caption = "Each class against the rest, averaged over the outer splits."
-    yield _figure("ROC", caption + unweighted, plot.roc)
-    yield _figure("Precision and recall", caption + unweighted, plot.precision_recall)
+    yield _figure("ROC", caption + unweighted, plot.roc, 3.8)
+    yield _figure("Precision and recall", caption + unweighted, plot.precision_recall, 3.8)
     caption = "Counts of held-out rows, summed over the outer splits." + unweighted
     yield _figure("Confusion matrix", caption, plot.confusion, 3 if len(classes) <= 4 else 4.4)
     yield Card("By class", "Over all held-out predictions.", table=_by_class(result))
@@ -177,6 +181,7 @@ def _matrices(result: Result) -> list[list[tuple[Any, int, list[int]]]]:
 
 def _work(result: Result) -> summary.Table:
     parts = result.plan.parts
+    ways = [(part.family, part.sweep, part.reason) for part in parts]
     return {
         "Family": [part.family for part in parts],
         "Stage": [_PURPOSES.get(part.purpose, part.purpose) for part in parts],
@@ -184,5 +189,5 @@ def _work(result: Result) -> summary.Table:
         "Device": [part.device for part in parts],
         "Fits": [f"{part.fits:,}" for part in parts],
         "Solves": [f"{part.solves:,}" for part in parts],
-        "Why": [part.reason for part in parts],
+        "Why": [way[-1] if way != before else "" for before, way in pairwise([(), *ways])],
     }

@@ -26,7 +26,7 @@ _SETTINGS_LOCK = threading.Lock()  # Matplotlib's settings belong to the whole p
 
 def inline_svg(plot: Callable[[Any], Any], name: str, height: float) -> Markup | None:
     """None if there is nothing to plot. `name` describes it, and differs within a page."""
-    settings = ["default", _SETTINGS | {"svg.hashsalt": ascii(name)}]
+    settings: list[Any] = ["default", _SETTINGS | {"svg.hashsalt": ascii(name)}]
     with _SETTINGS_LOCK, matplotlib.style.context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure((_WIDTH, height), layout="constrained")
