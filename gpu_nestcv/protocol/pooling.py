@@ -86,7 +86,7 @@ def _tests_one_class(splits: Sequence[Split], data: Dataset) -> bool:
     is_pure = []
     for split in splits:
         _, test = split.rows()
-        if (data.groups[test] != data.groups[test[0]]).any():
+        if (data.groups[test] != data.groups[test[:1]]).any():
             return False
         is_pure.append(np.ptp(data.targets[test]) == 0)
     return _mostly(is_pure)

@@ -61,6 +61,11 @@ def _repeat(answer: np.ndarray, X: Any) -> np.ndarray:
 def call_scorer(metric: Metric, model: Any, X: Any, data: Dataset, rows: np.ndarray) -> float:
     weights = {} if data.weights is None else {"sample_weight": data.weights[rows]}
     value = metric.scorer(model, X, data.y[rows], **weights)
+    if isinstance(value, Mapping) and metric.name not in value:
+        raise ValueError(
+            f"the scorer returns several scores, {list(value)}. Name those to use, as in "
+            f"scoring={{{next(iter(value), 'name')!r}: scorer}}."
+        )
     return float(value[metric.name] if isinstance(value, Mapping) else value)
 
 

@@ -160,6 +160,16 @@ def test_a_metric_that_would_ignore_pos_label_is_refused():
         nested_cv(GaussianNB(), *classes(), scoring="positive_likelihood_ratio", pos_label=0)
 
 
+def test_a_callable_with_several_scores_is_read_by_name():
+    def both(model, X, y):
+        return {"low": 0.25, "high": 0.75}
+
+    result = nested_cv(neighbours(scoring=both, refit="low"), *classes(), scoring={"high": both})
+    assert (result.score, result.inner_scores.max()) == (0.75, 0.25)
+    with pytest.raises(ValueError, match=r"scoring=\{'low': scorer\}"):
+        nested_cv(GaussianNB(), *classes(), scoring=both)
+
+
 def cost(y_true, y_pred):
     return np.mean(np.where(y_true == y_pred, 0, 1 + 4 * y_true))
 

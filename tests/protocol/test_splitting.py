@@ -58,6 +58,12 @@ def test_no_split_cuts_a_group(cv):
         assert not set(names[train]) & set(names[test])
 
 
+def test_groups_may_be_tuples():
+    pairs = pd.MultiIndex.from_arrays([GROUPS // 5, GROUPS % 5])
+    by_pair, by_number = (nested_cv(neighbours(), X, Y, cv=2, groups=g) for g in (pairs, GROUPS))
+    np.testing.assert_array_equal(by_pair.scores, by_number.scores)
+
+
 def test_an_integer_with_groups_is_stratified_for_classes_alone():
     nest = nest_of(neighbours(), X, Y, cv=3, groups=GROUPS)
     assert rows_of(nest.outer) == as_lists(ms.StratifiedGroupKFold(3).split(X, Y, GROUPS))
