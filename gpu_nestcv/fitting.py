@@ -9,9 +9,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.pipeline import FeatureUnion
 from sklearn.utils.validation import has_fit_parameter
 
 _NATIVE_GENERATOR = threading.Lock()
@@ -36,6 +39,8 @@ def fit_takes(estimator: Any, argument: str) -> bool:
         return fit_takes(model, argument)
     if has_fit_parameter(estimator, argument):
         return True
+    if isinstance(estimator, _SIDE_BY_SIDE):
+        return argument == "sample_weight" and bool(_weighted_parts(estimator))
     if isinstance(estimator, GridSearchCV | RandomizedSearchCV) and argument == "groups":
         return True
     hands_on = has_fit_parameter(estimator, "params") or has_fit_parameter(estimator, "fit_params")
@@ -44,6 +49,12 @@ def fit_takes(estimator: Any, argument: str) -> bool:
     return fit_takes(getattr(estimator, _HAND_ON_TO[type(estimator).__name__]), argument)
 
 
+def _weighted_parts(step: Any) -> list[Any]:
+    routable = (part for part in with_parts(step) if hasattr(part, "set_fit_request"))
+    return [part for part in routable if has_fit_parameter(part, "sample_weight")]
+
+
+_SIDE_BY_SIDE = (ColumnTransformer, FeatureUnion)
 _HAND_ON_TO = {
     "GridSearchCV": "estimator",
     "RandomizedSearchCV": "estimator",
@@ -63,6 +74,12 @@ def fit_step(step: Any, X: Any, y: Any, per_row: Mapping[str, np.ndarray]) -> tu
     if hasattr(step, "fit_resample"):
         return step.fit_resample(X, y)
     arguments = fit_arguments(step, per_row)
+    if arguments and isinstance(step, _SIDE_BY_SIDE):
+        # These hand weights to the steps inside them by metadata routing alone.
+        with config_context(enable_metadata_routing=True):
+            for part in _weighted_parts(step):
+                part.set_fit_request(sample_weight=True)
+            return step.fit_transform(X, y, **arguments), y
     if hasattr(step, "fit_transform"):
         return step.fit_transform(X, y, **arguments), y
     return step.fit(X, y, **arguments).transform(X), y
@@ -94,6 +111,10 @@ def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
+# scikit-learn says this when it finds no filters, which its own code on another thread can cause.
+_FALSE_ALARM = "`sklearn.utils.parallel.delayed` should be used with"
+
+
 class _WarningRouter:
     """Sends each warning to the thread that caused it. `catch_warnings` alone is process-wide."""
 
@@ -110,7 +131,6 @@ class _WarningRouter:
                 self._saved.__enter__()
                 self._show = warnings.showwarning
                 warnings.showwarning = self._route
-                warnings.simplefilter("always", ConvergenceWarning)
             self._listeners += 1
         try:
             yield
@@ -126,6 +146,10 @@ class _WarningRouter:
         outer = getattr(self._local, "caught", None)
         caught: list[Warning] = []
         self._local.caught = caught
+        with self._lock:
+            if self._listeners:  # set anew, as `catch_warnings` on other threads may have lost them
+                warnings.simplefilter("always", ConvergenceWarning)
+                warnings.filterwarnings("ignore", _FALSE_ALARM)
         try:
             yield caught
         finally:
@@ -135,7 +159,7 @@ class _WarningRouter:
         caught = getattr(self._local, "caught", None)
         if caught is None:
             self._show(message, *details, **more)
-        else:
+        elif not str(message).startswith(_FALSE_ALARM):
             caught.append(message)
 
 

@@ -131,7 +131,9 @@ class Prefixes:
             sides = [Rows(as_dense(side.values, backend)) for side in _sides(stage)]
         if any(side.table is None for side in sides):
             return None
-        return replace(stage, train=sides[0], evaluation=sides[1], dense_on=backend, memo={})
+        was_integer = _is_integer(stage.train.table)
+        train, evaluation = (Rows(side.table, side.index, was_integer) for side in sides)
+        return replace(stage, train=train, evaluation=evaluation, dense_on=backend, memo={})
 
     def _follow(self, unit: Unit, forms: Sequence[ArrayStep | None]) -> Stage | None:
         """None if an array form gives up. It may be over rounding, so no earlier one counts."""
@@ -211,6 +213,14 @@ _DENSIFY_BYTES = 2**30
 
 def _sides(stage: Stage) -> Sequence[Rows]:
     return stage.train, stage.evaluation
+
+
+def _is_integer(table: Any) -> bool:
+    """Whether scikit-learn would read the table as integers or booleans."""
+    dtypes = _dtypes(table)
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "iub" for dtype in dtypes):
+        return False
+    return np.result_type(*dtypes).kind in "iub"
 
 
 def _dtypes(table: Any) -> set[Any]:
