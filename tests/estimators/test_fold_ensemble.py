@@ -109,3 +109,9 @@ def test_weights_that_the_model_cannot_take_are_refused():
 def test_a_precomputed_kernel_is_refused():
     with pytest.raises(ValueError, match="precomputed"):
         FoldEnsemble(SVC(kernel="precomputed")).fit(np.eye(20), np.arange(20) % 2)
+
+
+def test_the_default_metric_has_its_usual_name():
+    X, y = noisy_classes(rows=60)
+    assert nested_cv(FoldEnsemble(RidgeClassifier(), 2), X, y, cv=2).metric == "accuracy"
+    assert nested_cv(FoldEnsemble(Ridge(), 2), X, X[:, 0], cv=2).metric == "r2"
