@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import partial
-from numbers import Integral, Number, Real
+from numbers import Integral, Number
 from typing import Any
 
 from sklearn import feature_selection as selection
@@ -74,8 +74,8 @@ def output_columns(step: Any, columns: int) -> int:
     for name in ("k", "n_components", "n_features_to_select"):
         if isinstance(count := getattr(step, name, None), Integral):
             return max(1, min(int(count), columns))
-    if type(step) is selection.SelectPercentile and isinstance(step.percentile, Real):
-        return int(columns * step.percentile / 100) + 1 if 0 <= step.percentile < 100 else columns
+    if type(step) is selection.SelectPercentile and not invalid_parameters(step):
+        return min(int(columns * step.percentile / 100) + 1, columns)
     return columns
 
 
@@ -84,7 +84,7 @@ def _output(step: Any) -> str:
     return chosen.get("transform", get_config()["transform_output"])
 
 
-def _fingerprint(value: Any) -> Hashable:
+def _fingerprint(value: Any) -> Any:
     """Survives `clone` for ordinary parameters. Any other object is equal only to itself."""
     if value is None or isinstance(value, Number | str):
         return type(value), value
