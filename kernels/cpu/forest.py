@@ -21,8 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import extending, njit, types
 
 BINS = 64  # one machine word marks the bins that hold rows
 ONE_VOTE = 2.0**44  # votes are fixed-point numbers, so the order of adding them cannot matter
@@ -35,6 +34,7 @@ NOTHING, NODE, BELOW, WINDOW, REST = range(5)  # the rows of `Workspace.tallies`
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _NO_GAIN = -1e300
+_WORD = ir.IntType(64)
 
 # A range is cut into equal cells, and the bins take 1, 3, 5, ... 63, 63, ... 3, 1 of them.
 _CELLS = BINS**2 // 2
@@ -44,7 +44,9 @@ _FIRST_CELL = np.concatenate([[0], _WIDTHS.cumsum()])
 
 # Nothing here allocates, and counting references to arrays would cost more than a small node.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-_inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+_UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_inlined: Any = njit(forceinline=True, **_UNWRAPPED, **_OPTIONS)
+_intrinsic: Any = extending.intrinsic  # its stubs count the typing context among the arguments
 
 
 class Forest(NamedTuple):
@@ -79,6 +81,9 @@ class Workspace(NamedTuple):
     slots: np.ndarray  # which entry of a tally that sum is
     found: np.ndarray  # the ranks under search
     places: np.ndarray  # and the place of each in the node
+    is_sparse: np.ndarray  # by column: whether most rows have the common rank
+    row_flags: np.ndarray  # [word, row]: a bit for each sparse column in which the row does not
+    flags: np.ndarray  # one of those words, by place
     outputs: np.ndarray  # the node's weight by class, or its weighted sum of targets
     class_slots: np.ndarray
     tallies: np.ndarray
@@ -104,6 +109,9 @@ def make_workspace(forest: Forest) -> Workspace:
         slots=np.empty(rows, np.uint32),
         found=np.zeros(longest, np.uint32),
         places=np.empty(longest, np.uint32),
+        is_sparse=np.empty(columns, bool),
+        row_flags=np.zeros((columns // 64 + 1, rows), np.uint64),
+        flags=np.zeros(longest, np.uint64),
         outputs=np.empty(outputs, np.int64),
         class_slots=np.empty(outputs, np.uint32),
         tallies=np.zeros((5, SUMS + outputs), np.int64),
@@ -117,7 +125,7 @@ def make_workspace(forest: Forest) -> Workspace:
     )
 
 
-@intrinsic
+@_intrinsic
 def _lowest_bit(_: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], ir.Constant(ir.IntType(1), 1))
@@ -125,7 +133,7 @@ def _lowest_bit(_: Any, word: Any) -> Any:
     return types.uint64(types.uint64), generate
 
 
-@intrinsic
+@_intrinsic
 def _count_smaller(_: Any, values: Any, length: Any, value: Any) -> Any:
     """`(values[:length] < value).sum()` for 1 to 64 values, as one vector comparison.
 
@@ -133,16 +141,35 @@ def _count_smaller(_: Any, values: Any, length: Any, value: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word, index = ir.IntType(BINS), ir.IntType(32)
-        vector = ir.VectorType(index, BINS)
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        loaded = builder.load(builder.bitcast(data, vector.as_pointer()), align=4)
-        first = builder.insert_element(vector(None), args[2], index(0))
-        repeated = builder.shuffle_vector(first, first, vector(None))
-        smaller = builder.bitcast(builder.icmp_signed("<", loaded, repeated), word)
-        return builder.ctpop(builder.shl(smaller, builder.sub(word(BINS), args[1])))
+        loaded = _load_64(context, builder, signature.args[0], args[0], _WORD(0))
+        smaller = builder.icmp_signed("<", loaded, _repeat_64(builder, args[2]))
+        unused = builder.sub(_WORD(64), args[1])
+        return builder.ctpop(builder.shl(builder.bitcast(smaller, _WORD), unused))
 
     return types.uint64(values, types.int64, types.uint32), generate
+
+
+@_intrinsic
+def _bits_at(_: Any, words: Any, start: Any, bit: Any) -> Any:
+    """One bit from each of `words[start : start + 64]`, packed into a word."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        loaded = _load_64(context, builder, signature.args[0], args[0], args[1])
+        picked = builder.and_(loaded, _repeat_64(builder, builder.shl(_WORD(1), args[2])))
+        return builder.bitcast(builder.icmp_unsigned("!=", picked, loaded.type(None)), _WORD)
+
+    return types.uint64(words, types.int64, types.int64), generate
+
+
+def _load_64(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+    vector = ir.VectorType(context.get_data_type(kind.dtype), 64)
+    return builder.load(builder.bitcast(first, vector.as_pointer()), align=4)
+
+
+def _repeat_64(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, 64)(None), value, _WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 64)(None))
 
 
 @_inlined
@@ -222,7 +249,7 @@ def _tally_node(forest: Forest, work: Workspace, rows: np.ndarray) -> int:
             own, target = work.row_weights[rows[i]], forest.targets[rows[i]]
             work.weights[i], work.amounts[i] = own, np.int64(own * target)
             weight += own
-            amount += np.int64(own * target)
+            amount += work.amounts[i]
             sums |= target != forest.targets[rows[0]]
         work.outputs[0] = node[SUMS] = amount
     elif forest.classes == 2 and not forest.entropy:
@@ -266,15 +293,54 @@ def _tally_classes(forest: Forest, work: Workspace, rows: np.ndarray) -> tuple[i
 
 
 @_inlined
-def _gather(
-    work: Workspace, ranks: np.ndarray, rows: np.ndarray, common: Any, low: int, high: int
-) -> int:
-    """List the rows with a rank in [low, high], but for the common rank, which is inferred."""
+def _flag_sparse_columns(forest: Forest, work: Workspace) -> None:
+    for column in range(len(forest.ranks)):
+        ranks, common, others = forest.ranks[column], forest.common[column], 0
+        for row in range(len(ranks)):
+            others += ranks[row] != common
+        work.is_sparse[column] = 2 * others < len(ranks)
+        if work.is_sparse[column]:
+            flags, bit = work.row_flags[column // 64], np.uint64(column % 64)
+            for row in range(len(ranks)):
+                flags[row] |= np.uint64(ranks[row] != common) << bit
+
+
+@_inlined
+def _gather(forest: Forest, work: Workspace, rows: np.ndarray, column: int, word: int) -> Any:
+    """List a node's rows, but for those of the common rank, which are inferred.
+
+    `word` says which of `work.row_flags` is in `work.flags`. Returns the count and the new word.
+    """
+    ranks, common, count = forest.ranks[column], forest.common[column], np.uint64(0)
+    if not work.is_sparse[column]:
+        for i in range(len(rows)):
+            rank = ranks[rows[i]]
+            work.found[count], work.places[count] = rank, i
+            count += np.uint64(rank != common)
+        return np.int64(count), word
+    if column >> 6 != word:
+        flags = work.row_flags[column >> 6]
+        for i in range(len(rows)):
+            work.flags[i] = flags[rows[i]]
+    for start in range(0, len(rows), 64):
+        marks = _bits_at(work.flags, start, column & 63)
+        marks &= ~np.uint64(0) >> np.uint64(max(start + 64 - len(rows), 0))
+        while marks:
+            place = np.uint64(start) + _lowest_bit(marks)
+            marks &= marks - np.uint64(1)
+            work.found[count], work.places[count] = ranks[rows[place]], place
+            count += np.uint64(1)
+    return np.int64(count), column >> 6
+
+
+@_inlined
+def _narrow(work: Workspace, listed: int, low: int, high: int) -> int:
+    """Keep the listed rows that have a rank in [low, high]."""
     count = 0
-    for i in range(len(rows)):
-        rank = ranks[rows[i]]
-        work.found[np.uint64(count)], work.places[np.uint64(count)] = rank, i
-        count += (rank != common) & (np.uint32(rank - low) <= np.uint32(high - low))
+    for i in range(listed):
+        rank = work.found[i]
+        work.found[np.uint64(count)], work.places[np.uint64(count)] = rank, work.places[i]
+        count += int(np.uint32(rank - low) <= np.uint32(high - low))
     return count
 
 
@@ -287,7 +353,7 @@ def _bin(work: Workspace, i: int, listed: int, origin: int, scale: int) -> Any:
 
 
 @_inlined
-def _first_rank(bin_: int, origin: int, scale: int) -> int:
+def _first_rank(bin_: int, origin: int, scale: int) -> Any:
     return origin + np.int64(np.uint64((_FIRST_CELL[bin_] << 32) + scale - 1) // np.uint64(scale))
 
 
@@ -340,6 +406,7 @@ def _scan_one_sum(work: Workspace, occupied: Any, below: int, min_leaf: int) -> 
     rows, weight, amount = start[ROWS], start[WEIGHT], start[SUMS]
     running[ROWS, 0], running[WEIGHT, 0], running[SUMS, 0] = rows, weight, amount
     best, best_t, t = _NO_GAIN, np.uint64(0), np.uint64(0)
+    gain: Any
     while True:
         bin_ = _lowest_bit(occupied)
         occupied &= occupied - np.uint64(1)
@@ -451,17 +518,18 @@ def _find_split(forest: Forest, work: Workspace, rows: np.ndarray, node: Any, st
     key, node_id, sums = node
     best, best_column, best_cut, low, high = _NO_GAIN, -1, 0, 0, 0
     attempt, drawn, varied = 2, 0, False  # hashes 0 and 1 are the keys of the children
+    word = -1
     while not stop[0]:
         drawing = drawn < forest.max_features or (not varied and drawn < len(forest.ranks))
         if drawing:
             column, attempt = _draw_column(work, key, attempt, node_id)
             drawn += 1
             below, within, common = NOTHING, NODE, forest.common[column]
-            count = _gather(work, forest.ranks[column], rows, common, 0, 2**32 - 1)
+            count, word = _gather(forest, work, rows, column, word)
         elif high > 0:
             column, below, within, common = best_column, BELOW, WINDOW, forest.common[best_column]
-            count = _gather(work, forest.ranks[column], rows, common, low, high)
-            high = 0
+            count, word = _gather(forest, work, rows, column, word)
+            count, high = _narrow(work, count, low, high), 0
         else:
             break
         if count == 0:
@@ -533,6 +601,7 @@ def _goes_on(reading: np.ndarray, depth: int, rows: int) -> bool:
 @njit(cache=True, **_OPTIONS)
 def grow_trees(forest: Forest, work: Workspace, first: int, last: int, stop: np.ndarray) -> None:
     """Add the votes of trees `first` to `last`, in a fresh workspace. `stop[0]` ends it early."""
+    _flag_sparse_columns(forest, work)
     node_id, stack, readings = 0, work.stack, forest.readings
     for tree in range(first, last + 1):
         active = 0

@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 # A block of a product stays in twelve vector registers. Its size changes no sum's order.
 _LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
@@ -30,8 +29,8 @@ _MIN_EXPONENT = -300.0  # lower ones add nothing to any sum, and would make slow
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 _kernel = njit(cache=True, **_OPTIONS)
-_helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-_inlined = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+_inlined: Any = njit(forceinline=True, **_OPTIONS)
+_intrinsic: Any = extending.intrinsic  # its stubs count the typing context among the arguments
 
 
 def padded_zeros(rows: int, columns: int) -> np.ndarray:
@@ -52,7 +51,7 @@ def make_tile(columns: int) -> np.ndarray:
     return padded_zeros(_TILE_ROWS, columns)
 
 
-@intrinsic
+@_intrinsic
 def _add_block(_: Any, out: Any, a: Any, b: Any, top: Any, left: Any) -> Any:
     """One block of `out += a @ b`. Numba would not keep its sums in vector registers.
 
@@ -93,7 +92,7 @@ def _add_block(_: Any, out: Any, a: Any, b: Any, top: Any, left: Any) -> Any:
     return types.void(out, a, b, types.int64, types.int64), generate
 
 
-@intrinsic
+@_intrinsic
 def _prefetch(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         number, pointer = ir.IntType(32), cgutils.voidptr_t
@@ -223,7 +222,7 @@ def _clear(tile: np.ndarray) -> None:
             tile[i, j] = 0.0
 
 
-@_helper
+@_kernel
 def _binary(scores: np.ndarray, weights: np.ndarray, losses: np.ndarray, spare: np.ndarray) -> None:
     """Add log(1 + exp(scores)) to the losses. The scores become its weighted derivative."""
     flat = scores.reshape(scores.size)
@@ -239,7 +238,7 @@ def _binary(scores: np.ndarray, weights: np.ndarray, losses: np.ndarray, spare: 
             scores[i, point] *= weights[i]
 
 
-@_helper
+@_kernel
 def _multinomial(scores: np.ndarray, weights: np.ndarray, losses: np.ndarray, outputs: int) -> None:
     """The same for log(sum(exp(scores))) over the outputs of each point."""
     for i in range(len(weights)):

@@ -3,6 +3,7 @@
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, Rando
 from sklearn.tree import DecisionTreeClassifier
 
 from gpu_nestcv.backend import CPU
-from gpu_nestcv.sweeps.base import Cancelled, Resources, Shape
+from gpu_nestcv.sweeps.base import Cancelled, Resources, Rows, Shape
 from gpu_nestcv.sweeps.forest import ForestSweep
 from tests.sweeps.tools import make_problem, run_sweep
 
@@ -164,6 +165,21 @@ def test_cuda_grows_the_same_trees(cuda, case):
 def test_cuda_refines_cuts_in_large_nodes_alike(cuda, classes):
     models, data = [forest(classes, max_depth=4, max_features=2)], table(0, 9000, classes)
     np.testing.assert_array_equal(answers(cuda, models, *data), answers(CPU, models, *data))
+
+
+def test_cuda_agrees_on_many_sparse_columns(cuda):
+    models, data = [forest(2, max_depth=5)], table(0, 300, 2, columns=150)
+    np.testing.assert_array_equal(answers(cuda, models, *data), answers(CPU, models, *data))
+
+
+def test_rows_are_read_through_their_index(backend):
+    X, y, _ = table(0, 90, 2)
+    train, held_out = np.arange(60)[::-1].copy(), np.arange(60, 90)
+    data = X[train], y[train], X[held_out]
+    sides = [Rows(backend.to_device(X), backend.to_device(rows)) for rows in (train, held_out)]
+    problem = replace(problem_for(backend, [forest(2)], *data), train=sides[0], evaluation=sides[1])
+    _, responses = run_sweep(SWEEP, backend, problem)
+    np.testing.assert_array_equal(responses["predict_proba"], answers(CPU, [forest(2)], *data))
 
 
 @pytest.mark.parametrize("max_bytes", [1, 20_000, 2**30])

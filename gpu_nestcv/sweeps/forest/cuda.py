@@ -118,10 +118,11 @@ def _grow_wave(table: Array, wave: np.ndarray, shared_bytes: int, resources: Res
     backend, lengths = resources.backend, wave[:, 2:]
     trees = backend.to_device(np.hstack([wave[:, :2], lengths.cumsum(axis=0) - lengths]))
     capacity = int(lengths.min(axis=1).sum())
-    level, following = (_level(backend.xp, *lengths.sum(axis=0).tolist(), capacity) for _ in "ab")
+    rows, eval_rows = lengths.sum(axis=0).tolist()
+    level, following = (_level(backend.xp, rows, eval_rows, capacity) for _ in range(2))
     counts = backend.xp.zeros(2, np.int32)
     queue = (counts, np.int32(capacity), np.int32(_LARGE_ROWS))
-    args = (table, trees, following.rows, *level, *queue)
+    args: tuple[Any, ...] = (table, trees, following.rows, *level, *queue)
     backend.launch("forest.plant_trees", len(wave), _MAX_THREADS, *args, shared_bytes=shared_bytes)
     depth = 0
     while any(queued := backend.to_host(counts).tolist()):

@@ -25,7 +25,7 @@ class Job:
     def forests(self) -> Iterator[tuple[Group, Forest]]:
         """The forests to grow. Hand each back to `collect` once it holds its votes."""
         problem, backend = self._problem, self._backend
-        train, evaluation = problem.train.values, problem.evaluation.values
+        train, evaluation = problem.train, problem.evaluation
         y = backend.to_host(problem.y)
         weights = None if problem.weights is None else backend.to_host(problem.weights)
         classes = 0 if problem.classes is None else len(problem.classes)
@@ -38,7 +38,7 @@ class Job:
         labels = backend.to_device(y if classes else (), np.uint32)
         values = backend.to_device(() if targets is None else targets.values, np.float64)
         self._allocate_responses(len(evaluation), classes)
-        for group in group_models(problem.models, *train.shape):
+        for group in group_models(problem.models, len(train), train.table.shape[1]):
             growth = group.growth
             try:
                 combined = row_weights(growth, y, weights, problem.classes)

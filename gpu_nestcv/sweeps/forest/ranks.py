@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_nestcv.backend import Array
-from gpu_nestcv.sweeps.base import Resources
+from gpu_nestcv.sweeps.base import Resources, Rows
 from gpu_nestcv.sweeps.forest.settings import Unfaithful
 
 _TIE = np.float32(1e-7)  # scikit-learn never cuts between values as close as this
@@ -34,9 +34,9 @@ def ranking_scratch_bytes(rows: int, eval_rows: int, columns: int) -> int:
     return _SCRATCH_BYTES_PER_CELL * cells
 
 
-def rank_columns(train: Array, evaluation: Array, resources: Resources) -> Ranked:
+def rank_columns(train: Rows, evaluation: Rows, resources: Resources) -> Ranked:
     xp = resources.backend.xp
-    rows, columns = train.shape
+    rows, columns = len(train), train.table.shape[1]
     is_short = rows < 2**16 and not resources.backend.is_cuda  # twice as many fit a core's cache
     ranked = Ranked(
         ranks=xp.empty((columns, rows), np.uint16 if is_short else np.uint32),
@@ -50,8 +50,8 @@ def rank_columns(train: Array, evaluation: Array, resources: Resources) -> Ranke
         resources.raise_if_stopped()
         some = slice(start, start + step)
         part = Ranked(*(array[some] for array in ranked))
-        part.queries[...] = _as_float32(xp, evaluation[:, some].T)
-        _rank(xp, _as_float32(xp, train[:, some].T), part)
+        part.queries[...] = _read_columns(xp, evaluation, some)
+        _rank(xp, _read_columns(xp, train, some), part)
     return ranked
 
 
@@ -59,10 +59,11 @@ def _columns_at_once(rows: int) -> int:
     return max(1, _CELLS_AT_ONCE // rows)
 
 
-def _as_float32(xp: Any, values: Array) -> Array:
-    """scikit-learn's trees see float32, whatever they are given."""
+def _read_columns(xp: Any, rows: Rows, columns: slice) -> Array:
+    """Shape (columns, rows). scikit-learn's trees see float32, whatever they are given."""
+    values = rows.table[:, columns] if rows.index is None else rows.table[rows.index, columns]
     with np.errstate(over="ignore"):
-        values = xp.ascontiguousarray(values, dtype=np.float32)
+        values = xp.ascontiguousarray(values.T, dtype=np.float32)
     if not bool(xp.isfinite(values).all()):
         raise Unfaithful("X holds a value too large for float32")
     return values

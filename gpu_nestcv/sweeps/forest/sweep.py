@@ -76,7 +76,8 @@ class ForestSweep(Sweep):
             growing = sum(forests) + cuda.workspace_bytes(shape, sum(g.trees for g in groups))
         else:
             # A forest is held beside the votes of one part, or while the next is set up.
-            growing = 2 * max(forests) + 80 * (rows + eval_rows) + 20 * BINS * outputs
+            growing = 2 * max(forests) + 96 * (rows + eval_rows) + 20 * BINS * outputs
+            growing += rows * columns // 8
         responses = 8 * (len(models) + 3) * eval_rows * (shape.n_classes + 1)
         scratch = max(growing, ranking_scratch_bytes(rows, eval_rows, columns))
         held = ranked_bytes(rows, eval_rows, columns) + 48 * rows + 8 * columns + 2**16

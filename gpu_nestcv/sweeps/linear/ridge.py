@@ -75,7 +75,12 @@ class RidgeSweep(Sweep):
         return None
 
     def share_key(self, model: Any) -> Hashable:
-        return type(model), model.fit_intercept, model.solver == "svd", class_weight_key(model)
+        return (
+            type(model).__name__,
+            model.fit_intercept,
+            model.solver == "svd",
+            class_weight_key(model),
+        )
 
     def cost(self, models: Sequence[Any], shape: Shape, device: Device) -> Cost:
         rows, columns, outputs = shape.train_rows, shape.columns, n_outputs(shape.n_classes)
