@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -78,18 +79,22 @@ def _visible_devices(named: list[str] | None) -> list[str]:
 
     try:
         count = utils.get_gpu_count()
-        visible = [name for name in utils.cuda_visible_devices(0).split(",") if name]
     except Exception as error:  # NVML's errors have no common base but this
         raise NoGpuError(
             f"No GPU is found ({error}). Check that nvidia-smi lists a card, and that "
             "CUDA_VISIBLE_DEVICES does not hide it."
         ) from error
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    visible = [name.strip() for name in listed.split(",") if name.strip()]
     chosen = visible if named is None else named
-    if not chosen or not count or chosen == ["-1"]:
+    if not count or visible in ([], ["-1"]):
         raise NoGpuError("No GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
     for name in chosen:
         if name.isdecimal() and int(name) >= count:
             raise ValueError(f"There is no GPU {name}: this machine has {count}, counted from 0.")
+        # On a shared machine, a hidden GPU is someone else's.
+        if name not in visible and "CUDA_VISIBLE_DEVICES" in os.environ:
+            raise ValueError(f"GPU {name} is not among those of CUDA_VISIBLE_DEVICES, {visible}.")
     return chosen
 
 

@@ -136,9 +136,8 @@ class _Walk:
         functions = [getattr(member, "__func__", member) for member in members.values()]
         uses = Uses(*(f.__code__ for f in functions if isinstance(f, FunctionType)))
         kept = {name: member for name, member in members.items() if not uses.is_tally(name)}
-        is_compiled = not any(isinstance(function, FunctionType) for function in functions)
-        file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ".py"
-        built = source_digest(kind.__module__) if is_compiled and not file.endswith(".py") else b""
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+        built = source_digest(kind.__module__) if file.endswith((".so", ".pyd")) else b""
         return ["class", kind.__qualname__, kind.__bases__, kept, built]
 
     def _function(self, function: FunctionType) -> list[Any]:
@@ -159,7 +158,13 @@ class _Walk:
         if library is None:
             outside |= {name: scope[name] for name in sorted(uses.globals) if name in scope}
             outside |= {f"import {name}": _imported(*name, scope) for name in sorted(uses.imports)}
-        parts = ["function", library, code, function.__defaults__, function.__kwdefaults__]
+        parts: list[Any] = [
+            "function",
+            library,
+            code,
+            function.__defaults__,
+            function.__kwdefaults__,
+        ]
         attributes = {name: v for name, v in vars(function).items() if name != "__signature__"}
         for name, value in (*outside.items(), *attributes.items()):
             if not uses.is_tally(name) and name not in ("__file__", "__name__"):
@@ -270,7 +275,12 @@ def _table(value: Any) -> list[Any] | None:
 def _column(column: Any, pandas: Any) -> list[Any]:
     if isinstance(column.dtype, pandas.CategoricalDtype):
         return [column.dtype.categories, column.dtype.ordered, column.array.codes]
-    return [str(column.dtype), column.to_numpy()]
+    # As floats, which pandas would give, large integers beside a missing value lose digits.
+    is_numpy = isinstance(column.dtype, np.dtype)
+    return [
+        str(column.dtype),
+        column.to_numpy() if is_numpy else column.to_numpy(object, na_value=None),
+    ]
 
 
 def _values(array: np.ndarray) -> Any:

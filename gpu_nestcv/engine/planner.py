@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ from gpu_nestcv.protocol.splits import Split
 from gpu_nestcv.steps import output_columns
 from gpu_nestcv.sweeps import GENERIC, SWEEPS
 from gpu_nestcv.sweeps.base import Cost, Shape, Sweep
-from gpu_nestcv.sweeps.cuml import is_cuml_installed
+from gpu_nestcv.sweeps.cuml import CUML_AS_GIVEN, is_cuml_installed
 
 _Way = tuple[Sweep, Device, str | None]
 
@@ -70,7 +71,10 @@ class Planner:
         """The guessed time, on one core, of the work that a GPU could take."""
         means = Means(engine, "cuda", is_cuml_installed())
         return sum(
-            self._price(group, split, request.score_training_rows)[1].seconds
+            # A model that runs nowhere else is worth a GPU however small it is.
+            math.inf
+            if group.sweep is CUML_AS_GIVEN
+            else self._price(group, split, request.score_training_rows)[1].seconds
             for request in requests
             for group in self._grouped(request, means)
             if group.device == "cuda"

@@ -115,7 +115,7 @@ class GilWatch:
         self._guessed_left -= unit.cost.seconds
         if self._wall < 0.1 * self._threads or not self._guessed:
             return
-        # Threads that take turns keep one core busy. Far less than that is waiting for other things.
+        # Threads that take turns keep one core busy. Far less means sleep or I/O.
         busy = self._cpu / self._wall
         if not 0.5 / self._threads < busy < 0.9:
             return

@@ -7,6 +7,7 @@ that a GPU takes one at a time. So it also takes back the batches of a worker th
 from __future__ import annotations
 
 import queue
+import threading
 import time
 import uuid
 import warnings
@@ -25,12 +26,15 @@ from gpu_nestcv.engine.packer import Backlog, Batch
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.slices import read_slice
 from gpu_nestcv.engine.threads import Deliver
+from gpu_nestcv.engine.units import Unit
 from gpu_nestcv.protocol.data import Dataset
 
 _ROLL_CALL_SECONDS = 0.5
+_SECONDS_TO_CALL_OFF = 1
 _SECONDS_TO_FETCH = 10
 _SECONDS_WITHOUT_WORKERS = 120
-_MOST_DEATHS = 3  # of workers that ran one unit, or that were being given the data
+_MOST_DEATHS = 3  # of workers that ran one unit
+_MOST_FAILED_STARTS = 4  # for each worker, of giving it the data
 
 
 @dataclass(eq=False)
@@ -64,6 +68,7 @@ class Remote:
         self._done: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._deaths: Counter[Any] = Counter()
         self._last_roll_call = self._last_had_workers = time.monotonic()
+        self._failed_starts = 0
         self._has_started = False
 
     def __enter__(self) -> Remote:
@@ -73,15 +78,23 @@ class Remote:
         lanes, self._lanes = self._lanes, {}
         if self._client.status != "running":
             return
-        with suppress(OSError, CancelledError):  # the scheduler may be what failed
-            if busy := [name for name, lane in lanes.items() if lane.tasks]:
-                # Dask cannot stop a task that has started, but our sweeps watch for this.
-                self._client.run(stop, self._run, workers=busy, wait=False, on_error="ignore")
+        # In a thread, as a call to a worker or a scheduler that has died takes long to fail.
+        farewell = threading.Thread(target=self._call_off, args=(lanes,), daemon=True)
+        farewell.start()
+        farewell.join(_SECONDS_TO_CALL_OFF)
+
+    def _call_off(self, lanes: dict[str, _Lane]) -> None:
+        with suppress(Exception, CancelledError):  # the cluster may be what failed
             self._client.cancel([f for lane in lanes.values() for f in (*lane.tasks, lane.outpost)])
+            busy = {name for name, lane in lanes.items() if lane.tasks}
+            if busy and (present := [*busy & set(self._client.nthreads())]):
+                # Dask cannot stop a task that has started, but our sweeps watch for this.
+                self._client.run(stop, self._run, workers=present, wait=False, on_error="ignore")
 
     def run(self, batches: Sequence[Batch], deliver: Deliver) -> None:
         self._backlog.add(batches)
         self._deaths.clear()
+        self._failed_starts = 0
         if batches and not self._has_started:
             self._has_started = True
             self._enlist(self._settings.machines)
@@ -104,7 +117,7 @@ class Remote:
                 [data], workers=[machine.name for machine in machines], hash=False, timeout=2
             )
         except (OSError, KeyError):
-            return self._count_death("receive the data")  # the next roll call tries again
+            return self._count_failed_start()  # the next roll call tries again
         for machine in machines:
             arguments = (self._run, sent, self._settings, self._libraries)
             outpost = self._submit(machine.name, "data", set_up, *arguments)
@@ -192,18 +205,24 @@ class Remote:
         if self._client.status == "running":
             self._client.cancel([*lane.tasks, lane.outpost])
         if not lane.is_ready:
-            self._count_death("receive the data")
+            self._count_failed_start()
         for batch, _ in lane.tasks.values():
             self._backlog.add([batch])
-            first = batch.units[0]
-            self._count_death(f"fit {first.group.models[0]!r}", first.name)
+            self._count_death(batch.units[0])
 
-    def _count_death(self, task: str, unit: Any = None) -> None:
-        self._deaths[unit] += 1
-        allowed = _MOST_DEATHS if unit else _MOST_DEATHS * len(self._settings.machines)
-        if self._deaths[unit] > allowed:
+    def _count_death(self, unit: Unit) -> None:
+        self._deaths[unit.name] += 1
+        if self._deaths[unit.name] > _MOST_DEATHS:
             raise ClusterError(
-                f"{self._deaths[unit]} workers died, one after another, as they tried to {task}. "
-                "They may lack memory (lower max_memory, or give each worker more), or the "
-                "estimator may crash its process. The workers' logs tell which."
+                f"{self._deaths[unit.name]} workers died as they tried to fit "
+                f"{unit.group.models[0]!r}. They may lack memory (lower max_memory, or give each "
+                "worker more), or the estimator may crash its process. Their logs tell which."
+            )
+
+    def _count_failed_start(self) -> None:
+        self._failed_starts += 1
+        if self._failed_starts > _MOST_FAILED_STARTS * len(self._settings.machines):
+            raise ClusterError(
+                f"{self._failed_starts} attempts to give a worker the data have failed. Each "
+                "worker needs the memory for a whole copy. Their logs tell more."
             )

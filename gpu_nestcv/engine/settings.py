@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -119,6 +120,8 @@ def _wish(preferences: Preferences, seconds: float, is_on_gpu: bool) -> tuple[De
         return "cuda", 'engine="cuml"'
     if not seconds:
         return "cpu", "no part of this job has a GPU form"
+    if seconds == math.inf:
+        return "cuda", "a model runs only on a GPU"
     if is_on_gpu:
         return "cuda", "X is already on the GPU"
     if seconds < _SECONDS_WORTH_A_GPU:

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import clone
 
 from gpu_nestcv.backend import Device, NoGpuError
-from gpu_nestcv.fitting import describe_error
+from gpu_nestcv.fitting import WARNINGS, describe_error
 from gpu_nestcv.sweeps.base import Cost, Outcome, Problem, Resources, Shape, Sweep
 from gpu_nestcv.sweeps.cuml.fits import Fit, Fitter
 from gpu_nestcv.sweeps.cuml.forms import Form, Logistic, form_of, penalty_strength
@@ -156,11 +156,12 @@ def _users_solver_agrees(problem: Problem, fits: list[Fit | str], resources: Res
     model, fit = min(zip(problem.models, fits, strict=True), key=lambda m: penalty_strength(m[0]))
     if isinstance(fit, str):
         return False
-    theirs = clone(model).fit(
-        to_host(problem.train.values),
-        problem.classes[to_host(problem.y)],
-        sample_weight=None if problem.weights is None else to_host(problem.weights),
-    )
+    with WARNINGS.collect():  # if it stops short, each candidate's own fit will say so
+        theirs = clone(model).fit(
+            to_host(problem.train.values),
+            problem.classes[to_host(problem.y)],
+            sample_weight=None if problem.weights is None else to_host(problem.weights),
+        )
     gaps = theirs.predict_proba(to_host(problem.evaluation.values)) - to_host(
         fit.answers["predict_proba"]
     )

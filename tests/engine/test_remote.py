@@ -1,0 +1,271 @@
+"""On a real cluster of processes, which all tests here share."""
+
+import gc
+import os
+import sys
+import threading
+from types import ModuleType
+
+import numpy as np
+import psutil
+import pytest
+import sklearn
+from distributed import Client, LocalCluster
+from scipy import sparse
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.pipeline import make_pipeline
+
+import gpu_nestcv
+from gpu_nestcv import gpu_cluster, nested_cv, plan
+from gpu_nestcv.backend import NoGpuError
+from gpu_nestcv.engine import outposts, remote, slices
+from gpu_nestcv.engine.machines import ClusterError
+from tests.emulation import build, stand_in
+from tests.engine.test_threads import Sparsen
+from tests.engine.tools import (
+    FITS,
+    X,
+    Y,
+    assert_same,
+    count_fits,
+    cue,
+    fits_in,
+    hook_search,
+    require_one_native_thread,
+    ridge_search,
+    spy_search,
+    wait_until,
+)
+
+_LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+    "threads_per_worker": 1,
+    "silence_logs": 50,
+}
+
+
+@pytest.fixture(scope="module")
+def shared_client():
+    with (
+        LocalCluster(n_workers=2, **_LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(shared_client):
+    shared_client.wait_for_workers(2)
+    yield shared_client
+    # However a run ends, it leaves nothing on the cluster.
+    wait_until(lambda: not shared_client.cluster.scheduler.tasks)
+    wait_until(lambda: not any(shared_client.run(_count_outposts).values()))
+
+
+def _count_outposts():
+    if outposts._OUTPOSTS:
+        gc.collect()
+    return len(outposts._OUTPOSTS)
+
+
+def test_the_result_is_that_of_one_process(client, tmp_path):
+    declining = make_pipeline(Sparsen(int), RidgeClassifier())
+    searches = {
+        "shared": ridge_search(),
+        "generic": spy_search(tmp_path, sleep=0.01),
+        "declined": GridSearchCV(declining, {"ridgeclassifier__alpha": [1, 9]}, cv=2),
+    }
+    options = {"cv": 3, "scoring": ["accuracy", "f1"]}
+    result = nested_cv(searches, X, Y, client=client, **options)
+    assert set(fits_in(tmp_path)) == set(client.run(os.getpid).values())
+    expected = nested_cv(searches, X, Y, **options)
+    assert_same(result, expected)
+    assert result.plan.parts == expected.plan.parts
+    assert result.plan.n_jobs == 2
+
+
+def test_slices_and_handed_back_units_lose_and_repeat_nothing(client, tmp_path):
+    search = GridSearchCV(RidgeClassifier(), {"alpha": [1, 9, 99]}, cv=2)
+    kept = GridSearchCV(make_pipeline(Sparsen(int), RidgeClassifier()), {}, cv=2)
+    client.run(lambda: vars(slices).update(_SLICE_SECONDS=0, _SLICE_PER_PREFIX_SECOND=0))
+    try:
+        result = nested_cv({"a": search, "b": kept}, sparse.csr_array(X), Y, cv=2, client=client)
+    finally:
+        client.run(lambda: vars(slices).update(_SLICE_SECONDS=0.5, _SLICE_PER_PREFIX_SECOND=50))
+    expected = nested_cv({"a": search, "b": kept}, sparse.csr_array(X), Y, cv=2)
+    assert_same(result, expected)
+    assert result.plan.parts == expected.plan.parts
+
+
+def test_data_and_splits_reach_each_worker_once(client, monkeypatch):
+    rng = np.random.default_rng(0)
+    table, labels = rng.normal(size=(5000, 20)), rng.integers(2, size=5000)
+    sent, scattered, submit, scatter = [], [], client.submit, client.scatter
+    monkeypatch.setattr(client, "submit", lambda *a, **k: sent.append((a, k)) or submit(*a, **k))
+    monkeypatch.setattr(client, "scatter", lambda *a, **k: scattered.append(a) or scatter(*a, **k))
+    cv = ShuffleSplit(2, random_state=0)
+    result = nested_cv(hook_search(id, 12), table, labels, cv=cv, client=client)
+    assert_same(result, nested_cv(hook_search(id, 12), table, labels, cv=cv))
+    assert len(scattered) == 1
+    assert [call[0] for call, _ in sent].count(outposts.set_up) == 2
+    parcels = [(k["workers"][0], call[2]) for call, k in sent if call[0] is outposts.run_parcel]
+    assert max(len(parcel.pickled) for _, parcel in parcels) < table.nbytes / 50
+    arrays = [(worker, number) for worker, parcel in parcels for number in parcel.arrays]
+    assert len(parcels) > len(set(arrays)) / 2
+    assert len(arrays) == len(set(arrays))
+
+
+def test_workers_keep_to_one_thread_and_to_the_callers_configuration(client):
+    def hook(model):
+        require_one_native_thread(model)
+        assert sklearn.get_config()["working_memory"] == 7
+
+    with sklearn.config_context(working_memory=7):
+        result = nested_cv(hook_search(hook), X, Y, cv=2, client=client)
+    assert set(result.trials.status) == {"ok"}
+
+
+def test_the_cause_of_a_failure_on_a_worker_reaches_the_user(client, tmp_path):
+    def hook(model):
+        if model.number != 1:
+            raise KeyError("the secret sauce")
+
+    trials = nested_cv(hook_search(hook), X, Y, cv=2, client=client).trials
+    assert list(trials.status[:3]) == ["failed", "ok", "failed"]
+    with pytest.raises(ValueError, match="KeyError: 'the secret sauce'"):
+        nested_cv(hook_search(hook, 1), X, Y, cv=2, client=client)
+    cue(tmp_path, "memory", 3)
+    with pytest.raises(MemoryError):
+        nested_cv(spy_search(tmp_path), X, Y, cv=2, client=client)
+
+
+def test_what_cannot_reach_the_workers_is_named(client, monkeypatch):
+    lock = threading.Lock()
+    with pytest.raises(TypeError, match=r"cannot be sent to the workers.*lock"):
+        nested_cv(hook_search(lambda _: lock), X, Y, client=client)
+    local = ModuleType("only_here")
+    exec("def hook(model): pass", vars(local))
+    monkeypatch.setitem(sys.modules, "only_here", local)
+    with pytest.raises(ClusterError, match=r"only_here.*upload_file"):
+        nested_cv(hook_search(local.hook), X, Y, client=client)
+
+
+@pytest.mark.parametrize("module", [gpu_nestcv, sklearn])
+def test_a_worker_with_another_version_is_refused(client, monkeypatch, tmp_path, module):
+    monkeypatch.setattr(module, "__version__", "99")
+    with pytest.raises(ClusterError, match=r"worker tcp://127.* but this process has 99"):
+        nested_cv(spy_search(tmp_path), X, Y, client=client)
+    assert not fits_in(tmp_path)
+
+
+def test_a_worker_without_the_package_is_refused(client):
+    def hide():
+        import sys
+
+        sys.hidden = {n: sys.modules.pop(n) for n in list(sys.modules) if "gpu_nestcv" in n}
+        sys.modules["gpu_nestcv"] = None
+
+    def show():
+        import sys
+
+        sys.modules.update(sys.hidden)
+
+    worker = min(client.nthreads())
+    client.run(hide, workers=[worker])
+    try:
+        with pytest.raises(ClusterError, match=f"{worker} cannot import gpu_nestcv.*Install"):
+            plan(ridge_search(), X, Y, client=client)
+    finally:
+        client.run(show, workers=[worker])
+
+
+@pytest.mark.emulated
+@pytest.mark.skipif(not build.can_build(), reason="CUDA emulation needs g++ on Linux")
+def test_the_gpus_are_the_workers(client, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    client.run(lambda: sys.modules.update(cupy=None))
+    with pytest.raises(NoGpuError, match=r"on the worker tcp://127.*CuPy cannot be imported"):
+        plan(ridge_search(), X, Y, device="cuda", client=client)
+    table = np.tile(X, (1, 10))
+    client.run(lambda: sys.modules.update(cupy=stand_in.cupy()))
+    try:
+        result = nested_cv(ridge_search(), table, Y, cv=3, device="cuda", client=client)
+        uploaded = client.run(lambda: stand_in.cupy().card.uploaded_bytes)
+    finally:
+        client.run(lambda: sys.modules.pop("cupy") and None)
+    assert {part.device for part in result.plan.parts} == {"cuda"}
+    assert all(table.nbytes < n_bytes < 2 * table.nbytes for n_bytes in uploaded.values())
+    np.testing.assert_allclose(result.scores, nested_cv(ridge_search(), table, Y, cv=3).scores)
+
+
+def test_ctrl_c_cancels_the_tasks_and_the_run_resumes_elsewhere(client, tmp_path, monkeypatch):
+    options = {"cv": 3, "checkpoint": tmp_path / "journal"}
+    search, collect = spy_search(tmp_path, sleep=0.01), remote.Remote._collect
+
+    def interrupted(*args):
+        collect(*args)
+        if len(fits_in(tmp_path)) > 10:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(remote.Remote, "_collect", interrupted)
+        nested_cv(search, X, Y, client=client, **options)
+    wait_until(lambda: not any(client.run(_count_outposts).values()))
+    assert len(fits_in(tmp_path)) < FITS - 3
+    resumed, fits = count_fits(tmp_path, lambda: nested_cv(search, X, Y, **options))
+    assert fits <= FITS - 5
+    assert_same(resumed, nested_cv(search, X, Y, cv=3))
+
+
+def test_a_killed_worker_changes_nothing(client, tmp_path):
+    before = set(client.run(os.getpid).values())
+    cue(tmp_path, "crash", 8)
+    result = nested_cv(spy_search(tmp_path), X, Y, cv=3, client=client)
+    assert len(fits_in(tmp_path)) > FITS
+    assert not all(map(psutil.pid_exists, before))
+    assert_same(result, nested_cv(spy_search(tmp_path), X, Y, cv=3))
+
+
+def test_an_estimator_that_kills_every_worker_is_named(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "_MOST_DEATHS", 0)
+    cue(tmp_path, "crash", 1)
+    with pytest.raises(ClusterError, match=r"(?s)died.*fit Spy"):
+        nested_cv(spy_search(tmp_path), X, Y, cv=3, client=client)
+
+
+def test_the_run_outlives_all_of_its_first_workers(tmp_path, monkeypatch):
+    collect = remote.Remote._collect
+    with (
+        LocalCluster(n_workers=1, processes=False, **_LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        first = set(client.nthreads())
+
+        def replace_the_worker(*args):
+            collect(*args)
+            if len(fits_in(tmp_path)) > 5 and set(client.nthreads()) == first:
+                cluster.scale(0)
+                wait_until(lambda: not client.nthreads())
+                cluster.scale(1)
+
+        monkeypatch.setattr(remote.Remote, "_collect", replace_the_worker)
+        result = nested_cv(spy_search(tmp_path), X, Y, cv=3, client=client)
+        assert set(client.nthreads()) != first
+    assert_same(result, nested_cv(spy_search(tmp_path), X, Y, cv=3))
+    with pytest.raises(ClusterError, match="client is closed"):
+        nested_cv(spy_search(tmp_path), X, Y, client=client)
+
+
+@pytest.mark.parametrize("devices", [2, [], [0, 0], "0,x", [-1], [0.5]])
+def test_gpu_cluster_refuses_bad_devices(devices):
+    with pytest.raises((TypeError, ValueError), match="devices must name"), gpu_cluster(devices):
+        pass
+
+
+def test_gpu_cluster_without_dask_cuda_names_the_cure(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dask_cuda", None)
+    with pytest.raises(NoGpuError, match=r"Dask-CUDA cannot be imported.*cuda13"), gpu_cluster():
+        pass

@@ -1,0 +1,161 @@
+"""Small jobs, and estimators that misbehave on cue. Other processes import them from here."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.datasets import make_classification
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_info
+
+from gpu_nestcv.engine.settings import Preferences
+from gpu_nestcv.nested import prepare
+from gpu_nestcv.protocol.nest import Question
+
+ROOT = Path(__file__).parents[2]
+X, Y = make_classification(90, 6, n_informative=4, flip_y=0.1, random_state=0)
+FITS = 3 * 2 * 3 + 2 * 3 + 3  # of `spy_search` with cv=3: inner loops, all rows, outer refits
+
+
+class Spy(ClassifierMixin, BaseEstimator):
+    """Logs each fit to `folder/log`. A file `folder/cue` of "ACTION N" upsets the Nth fit."""
+
+    def __init__(self, folder=None, shift=0.0, sleep=0.0):
+        self.folder = folder
+        self.shift = shift
+        self.sleep = sleep
+
+    def fit(self, X, y):
+        with open(Path(self.folder, "log"), "a") as log:
+            log.write(f"{os.getpid()}\n")
+        _follow_cue(Path(self.folder))
+        time.sleep(self.sleep)
+        self.classes_ = np.unique(y)
+        self.centres_ = np.array([X[y == label].mean(axis=0) for label in self.classes_])
+        return self
+
+    def predict(self, X):
+        distances = ((X[:, None] - self.centres_) ** 2).sum(axis=2)
+        distances[:, 0] += self.shift
+        return self.classes_[distances.argmin(axis=1)]
+
+
+def _follow_cue(folder):
+    try:
+        action, count = (folder / "cue").read_text().split()
+        if len(fits_in(folder)) < int(count):
+            return
+        if action != "crash-always":
+            (folder / "cue").unlink()
+    except FileNotFoundError:
+        return
+    if action.startswith("crash"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    raise {"interrupt": KeyboardInterrupt, "memory": MemoryError}[action]
+
+
+def cue(folder, action, count):
+    Path(folder, "cue").write_text(f"{action} {count}")
+
+
+def fits_in(folder):
+    """The process of each fit so far."""
+    log = Path(folder, "log")
+    return [int(line) for line in log.read_text().split()] if log.exists() else []
+
+
+def count_fits(folder, run):
+    before = len(fits_in(folder))
+    return run(), len(fits_in(folder)) - before
+
+
+def spy_search(folder, **params):
+    return GridSearchCV(Spy(str(folder), **params), {"shift": [-2.0, 0.0, 2.0]}, cv=2)
+
+
+def ridge_search():
+    pipeline = make_pipeline(StandardScaler(), RidgeClassifier())
+    return GridSearchCV(pipeline, {"ridgeclassifier__alpha": [0.1, 30, 1000]}, cv=2)
+
+
+class Hook(ClassifierMixin, BaseEstimator):
+    """Calls `hook(self)` in each fit."""
+
+    def __init__(self, hook=None, number=0):
+        self.hook = hook
+        self.number = number
+
+    def fit(self, X, y):
+        self.hook(self)
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict(self, X):
+        return self.classes_[(X[:, self.number % X.shape[1]] > 0).astype(int)]
+
+
+def hook_search(hook, candidates=3):
+    return GridSearchCV(Hook(hook), {"number": list(range(candidates))}, cv=2)
+
+
+def require_one_native_thread(_):
+    threads = {pool["num_threads"] for pool in threadpool_info()}
+    if threads != {1}:
+        raise ValueError(f"native libraries may use {threads} threads")
+
+
+class Crowd:
+    """Counts how many threads are inside `visit` at once."""
+
+    def __init__(self):
+        self.most = self._now = 0
+        self._lock = threading.Lock()
+
+    def visit(self, seconds=0.005):
+        with self._lock:
+            self._now += 1
+            self.most = max(self.most, self._now)
+        time.sleep(seconds)
+        with self._lock:
+            self._now -= 1
+
+
+def plan_units(search, cv=3, device="cpu", n_jobs=2, max_memory=None):
+    """The units of a run's inner loops, and its settings."""
+    question = Question(search, X, Y, cv, None, None, None, None, None, False, 0)
+    preferences = Preferences(device, "auto", n_jobs, max_memory, None, None, False)
+    nest, planner, settings = prepare(question, preferences)
+    requests = [request for request in nest.foreseen if request.purpose == "inner"]
+    return planner.units(requests, settings), settings
+
+
+def assert_same(ours, theirs):
+    np.testing.assert_array_equal(ours.scores, theirs.scores)
+    np.testing.assert_array_equal(ours.inner_scores, theirs.inner_scores)
+    assert repr(ours.best_params) == repr(theirs.best_params)
+    assert (ours.flat_score, ours.baseline) == (theirs.flat_score, theirs.baseline)
+    pd.testing.assert_frame_equal(ours.predictions, theirs.predictions, check_exact=True)
+    pd.testing.assert_frame_equal(ours.trials, theirs.trials, check_exact=True)
+
+
+def start_python(code, *args, **options):
+    command = [sys.executable, "-P", "-c", f"import sys; sys.path.append({str(ROOT)!r})\n{code}"]
+    return subprocess.Popen([*command, *map(str, args)], text=True, **options)
+
+
+def wait_until(condition, seconds=120):
+    """The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)

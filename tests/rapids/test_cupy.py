@@ -1,0 +1,79 @@
+"""Whatever the stand-in for CuPy allows must be in the real one."""
+
+import inspect
+import re
+from functools import reduce
+from types import SimpleNamespace
+
+import pytest
+
+from tests.emulation import api, stand_in
+
+pytestmark = pytest.mark.rapids
+
+
+@pytest.fixture(scope="module")
+def cupy():
+    import cupy
+
+    return cupy
+
+
+def _parameters(function):
+    """Compiled functions may have their signature only in the first line of their docstring."""
+    try:
+        given = inspect.signature(function).parameters.values()
+        return [("*" if p.kind == p.VAR_POSITIONAL else "") + p.name for p in given]
+    except ValueError:
+        inside = re.search(r"\((.*?)\)(\s*->.*)?$", function.__doc__.strip().splitlines()[0])[1]
+        return [part.partition("=")[0].split()[-1] for part in inside.split(",")]
+
+
+def _faults(owner, table):
+    faults = {}
+    for name, allowed in table.items():
+        function = getattr(owner, name)
+        real = [one for one in _parameters(function) if one != "self"]
+        # A name may be taken from **kwargs, which only the source shows.
+        source = inspect.getsource(function) if "kwargs" in real else ""
+        ours = [one for one in allowed.split() if not re.search(f"['\"]{one}['\"]", source)]
+        if [one for one in real if one in ours] != ours:
+            faults[name] = allowed, real
+    return faults
+
+
+def test_names(cupy):
+    assert [name for name in api.NUMPY_OBJECTS.split() if not hasattr(cupy, name)] == []
+    assert [name for name in api.UFUNCS.split() if not callable(getattr(cupy, name, None))] == []
+
+
+def test_parameters_and_their_order(cupy):
+    assert _faults(cupy, api.FUNCTIONS) == {}
+    assert _faults(cupy.linalg, api.LINALG) == {}
+    assert _faults(cupy.ndarray, api.METHODS) == {}
+
+
+def _names(namespace, *above):
+    for name, value in vars(namespace).items():
+        if not name.startswith("_") and name != "card":
+            yield (*above, name)
+            if isinstance(value, SimpleNamespace) or getattr(value, "__module__", "").startswith(
+                "tests"
+            ):
+                yield from _names(value, *above, name)
+
+
+def test_the_rest_of_the_stand_in(cupy):
+    def is_missing(path):
+        return reduce(lambda owner, name: getattr(owner, name, ...), path, cupy) is ...
+
+    assert [path for path in _names(stand_in.cupy()) if is_missing(path)] == []
+    pool = type(cupy.get_default_memory_pool())
+    assert all(hasattr(pool, name) for (name,) in _names(stand_in.MemoryPool))
+
+
+def test_what_the_engine_asks_of_cuda(cupy):
+    assert cupy.cuda.Stream(ptds=True).ptr == cupy.cuda.Stream.ptds.ptr
+    assert hasattr(cupy.cuda.Stream, "synchronize")
+    assert hasattr(cupy.cuda.Device, "__enter__")
+    assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
