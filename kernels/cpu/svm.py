@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 RBF = 0  # in place of a degree
 MAX_DEGREE = 15
@@ -30,7 +31,8 @@ _NEVER = 1e30
 _FLAT = 1e-12  # libsvm's curvature for duplicate rows
 
 f4, i4, index = np.float32, np.int32, np.uint64  # an unsigned index needs no check for its sign
-_jit = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
+_jit = register_jitable(**_OPTIONS)  # with no wrapper for Python, a helper compiles much faster
 
 
 class Gram(NamedTuple):
@@ -97,7 +99,7 @@ def largest_working_set(variables: int) -> int:
     return -(-min(variables, MAX_WORKING_SET) // _LANES) * _LANES
 
 
-@_jit
+@njit(cache=True, nogil=True, **_OPTIONS)
 def solve_path(path: Path, scratch: np.ndarray, stop: np.ndarray) -> None:
     """`scratch` is float32, (n, n) for n = `largest_working_set`."""
     work = _working_set(scratch)
@@ -162,17 +164,16 @@ def _smo(path: Path, ranges: np.ndarray, work: _WorkingSet, size: int, goal: flo
     An arg max is an integer max over a float's bits, with the index in place of the last few:
     that is the form which LLVM vectorises.
     """
-    _, rows, alpha, lower, upper, shift, gradient, rise, fall, diagonal, room, has_row, _ = work
+    _, rows, alpha, lower, upper, shift, gradient, rise, fall, diagonal, values, has_row, _ = work
     base, gram, epsilon, is_whole = path.base, path.gram, path.epsilon, work.is_whole[0]
     width, allowed = index(_padded(size)), 50 * size
-    values = room[: width * width].reshape(width, width)
     best = i4(-(2**31))
     for t in range(width):
         best = max(best, _with_index(_ordered(gradient[t] + rise[t]), t))
     for iteration in range(allowed):
         i = index(best & _INDEX_MASK)
         if not has_row[i]:
-            _make_row(base[rows[i]], gram, ranges, rows, is_whole, values[i])
+            _make_row(base[rows[i]], gram, ranges, rows, is_whole, values[i, :width])
             has_row[i] = True
         highest, own = gradient[i] + rise[i], diagonal[i]
         best, widest = i4(0), i4(0)
@@ -185,7 +186,7 @@ def _smo(path: Path, ranges: np.ndarray, work: _WorkingSet, size: int, goal: flo
             return iteration
         j = index(best & _INDEX_MASK)
         if not has_row[j]:
-            _make_row(base[rows[j]], gram, ranges, rows, is_whole, values[j])
+            _make_row(base[rows[j]], gram, ranges, rows, is_whole, values[j, :width])
             has_row[j] = True
 
         # The slope changes at zero, so a step ends there.
@@ -338,7 +339,7 @@ def _apply(
     path: Path, ranges: np.ndarray, variables: _Variables, work: _WorkingSet, size: int
 ) -> int:
     """Bring the working set's changes to the whole gradient. Returns their number."""
-    alpha, gradient, width = variables.alpha, variables.gradient, _padded(len(variables.alpha))
+    alpha, gradient, values = variables.alpha, variables.gradient, work.gram
     changed, changes, count = np.zeros(size + 3, np.int64), np.zeros(size + 3), 0
     for t in range(size):
         member = work.members[t]
@@ -346,17 +347,16 @@ def _apply(
             changed[count], changes[count] = t, work.alpha[t] - alpha[member]
             alpha[member] = work.alpha[t]
             count += 1
-    changed[count : count + 3] = changed[0]  # rows go four at a time; these ones weigh nothing
-    is_whole = work.is_whole[0]
-    values = work.gram[: width * width] if is_whole else np.empty(4 * width, f4)
-    rows = values.reshape(-1, width)
+    rows = values if work.is_whole[0] else np.empty((4, len(gradient)), f4)
     for start in range(0, count, 4):
-        if not is_whole:
-            for k in range(4):
+        for k in range(4):
+            if start + k >= count:
+                changed[start + k] = changed[start]  # rows go four at a time; this weighs nothing
+            elif not work.is_whole[0]:
                 _whole_row(path.base[work.rows[changed[start + k]]], path.gram, ranges, rows[k])
                 changed[start + k] = k
-        i, j, k, m = changed[start : start + 4]
-        a, b, c, d = changes[start : start + 4]
+        i, j, k, m = changed[start], changed[start + 1], changed[start + 2], changed[start + 3]
+        a, b, c, d = changes[start], changes[start + 1], changes[start + 2], changes[start + 3]
         for t in range(len(gradient)):
             gradient[t] -= a * rows[i, t] + b * rows[j, t] + c * rows[k, t] + d * rows[m, t]
     return count
@@ -377,7 +377,10 @@ def _count_free(variables: _Variables, strength: float) -> int:
 def _warm_start(variables: _Variables, old: float, new: float) -> None:
     """Where most support vectors are at a bound, move them to the new one, and the rest along."""
     _, targets, lower, upper, alpha, gradient, _, _ = variables
-    if 2 * _count_free(variables, old) >= np.count_nonzero(alpha):
+    support = 0
+    for t in range(len(alpha)):
+        support += alpha[t] != 0
+    if 2 * _count_free(variables, old) >= support:
         return
     ratio = new / old
     for t in range(len(alpha)):
@@ -476,7 +479,7 @@ def _working_set(scratch: np.ndarray) -> _WorkingSet:
         narrow[1],
         narrow[2],
         narrow[3],
-        scratch.ravel(),
+        scratch,
         np.empty(size, np.bool_),
         np.empty(1, np.bool_),
     )

@@ -339,7 +339,7 @@ __device__ double bias(const Pair& pair, double middle) {
 
 // jobs: (blocks, 3): a path, one of its pairs, and where that pair's part of `keys` starts
 // keys: scratch, two ints for each variable of a pair that is larger than a block
-extern "C" __global__ void __launch_bounds__(MAX_THREADS)
+extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
     solve_paths(const Path* paths, const long long* jobs, int2* keys) {
     const long long* job = jobs + 3LL * blockIdx.x;
     const Path& path = paths[job[0]];
