@@ -16,7 +16,6 @@ from gpu_nestcv.cli.options import Model
 
 Grid = dict[str, list[Any]]
 
-NEED_SCALING = (Model.svm, Model.linear, Model.neighbors)
 _MOST_SVM_ROWS = 6000  # its cost grows with the square of the rows
 _NEED_PROBABILITIES = ("log_loss", "brier", "_ovr", "_ovo")
 
@@ -65,7 +64,7 @@ def _svm(size: Size) -> tuple[Any, Grid]:
     # C, epsilon and tol are all in the units of the target.
     epsilon, tol = _rounded([0.2, 1e-3], size.unit)
     grid = {"C": _rounded([0.3, 3, 30], size.unit), "gamma": gammas}
-    return svm.SVR(epsilon=epsilon, tol=min(tol, 1e-2)), grid
+    return svm.SVR(epsilon=epsilon, tol=tol), grid
 
 
 def _forest(size: Size) -> tuple[Any, Grid]:

@@ -60,7 +60,7 @@ def build_searches(question: Question, data: Data) -> dict[str, Any]:
         start = "model__estimator__" if isinstance(model, CodedLabels) else "model__"
         grid = {start + key: values for key, values in (default | given[name]).items()}
         ranges = [start + key for key in _CONTINUOUS if key in default.keys() - given[name].keys()]
-        steps = _preparation(data, scale=name in presets.NEED_SCALING)
+        steps = _preparation(data)
         if counts:
             test = f_regression if data.task == Task.regression else f_classif
             steps.append(("select", SelectKBest(test)))
@@ -76,8 +76,9 @@ def imputer() -> SimpleImputer:
     return SimpleImputer(strategy="median", keep_empty_features=True)
 
 
-def _preparation(data: Data, scale: bool) -> list[tuple[str, Any]]:
-    scaling = [("scale", StandardScaler())] if scale else []
+def _preparation(data: Data) -> list[tuple[str, Any]]:
+    # Trees too: scikit-learn's cannot tell apart values that are less than 1e-7 from each other.
+    scaling = [("scale", StandardScaler())]
     if not data.categories:
         return [("impute", imputer()), *scaling] if data.X.isna().any(axis=None) else scaling
     encoder = OneHotEncoder(

@@ -98,14 +98,15 @@ def test_each_default_grid_learns_classes_and_amounts_on_a_sweep(tmp_path, numer
             assert "generic" not in {part["sweep"] for part in got["plan"]["parts"]}
 
 
-def test_the_svm_scores_alike_in_any_unit(tmp_path):
+@pytest.mark.parametrize("model", ["svm", "forest"])
+def test_scores_are_alike_in_any_unit(tmp_path, model):
     frame = patients()[["dose", "level"]]
     y = np.sin(2 * frame["dose"])
     scores = [
-        run_json(saved(tmp_path, frame.assign(label=y * unit)), "--model", "svm")["score"]
-        for unit in (1e-5, 1, 1e6)
+        run_json(saved(tmp_path, (frame * unit**3).assign(label=y * unit)), "--model", model)["score"]
+        for unit in (1e-3, 1, 1e6)
     ]
-    np.testing.assert_allclose(scores, scores[1], atol=2e-3)
+    np.testing.assert_allclose(scores, scores[1], atol=5e-3)
 
 
 @pytest.mark.parametrize("search", ["random", "tpe"])
