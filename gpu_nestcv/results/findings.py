@@ -88,9 +88,10 @@ def _pooled(result: Result) -> Iterator[str]:
 
 
 def _no_better_than_baseline(result: Result) -> Iterator[str]:
-    baseline = result.baseline
-    if result.is_pooled and "auc" in result.metric:
-        baseline = max(baseline, 0.5)  # pooling takes a dummy's AUC down to 0
+    baseline, rival = result.baseline, "the baseline"
+    # Leaving a row out tips the rest against its class, which can take a dummy's score down to 0.
+    if (chance := _chance(result)) > baseline + 1e-9:
+        baseline, rival = chance, "a baseline of random guesses"
     if result.score <= baseline + 1e-12:
         verdict = "no better than"
     elif result.interval[0] <= baseline:
@@ -98,9 +99,19 @@ def _no_better_than_baseline(result: Result) -> Iterator[str]:
     else:
         return
     yield (
-        f"The score ({decimal(result.score)}) is {verdict} the baseline ({decimal(baseline)}), "
+        f"The score ({decimal(result.score)}) is {verdict} {rival} ({decimal(baseline)}), "
         "which ignores the features: get more rows or better features before relying on the model."
     )
+
+
+def _chance(result: Result) -> float:
+    if result.design.classes is None:
+        return -np.inf
+    if result.metric in ("accuracy", "balanced_accuracy"):
+        return 1 / len(result.design.classes)
+    if result.metric.startswith("roc_auc"):
+        return 0.5
+    return 0.0 if result.metric == "matthews_corrcoef" else -np.inf
 
 
 def _imbalanced_accuracy(result: Result) -> Iterator[str]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris, make_regression
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -45,6 +45,14 @@ def test_noise_is_no_better_than_the_baseline_and_its_winners_wander():
     result = run(SVM, X, y, cv=StratifiedKFold(5, shuffle=True, random_state=0))
     assert "better than" in about(result, "baseline")
     assert about(result, "unstable")
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", "roc_auc"])
+def test_leave_one_out_does_not_flatter_noise_by_sinking_the_baseline(scoring):
+    X, y = np.random.RandomState(0).randn(30, 3), np.arange(30) % 2
+    result = run(RidgeClassifier(), X, y, cv=LeaveOneOut(), scoring=scoring)
+    assert result.baseline == 0 < result.score
+    assert "random guesses (0.5000)" in about(result, "baseline")
 
 
 def test_duplicates_count_only_across_a_split():

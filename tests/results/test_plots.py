@@ -3,8 +3,10 @@ import io
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import average_precision_score
+from sklearn.model_selection import HalvingGridSearchCV
 
 from tests.results import runs
 from tests.results.runs import run, two_classes
@@ -46,6 +48,15 @@ def test_the_heat_map_shows_inner_scores_and_marks_each_winner():
     assert [label.get_text() for label in ax.get_yticklabels()] == ["1.0", "10", "100"]
     marked = {tuple(np.round(box.get_center()).tolist()) for box in ax.patches}
     assert marked == {divmod(result.candidates.index(p), 2)[::-1] for p in result.best_params}
+
+
+def test_halving_shows_its_first_round():
+    grid = {"alpha": [1, 10, 100, 1000]}
+    result = run(HalvingGridSearchCV(RidgeClassifier(), grid, cv=2), *two_classes(), cv=2)
+    first = result.trials[result.trials["round"] == 0]["inner_score"].to_numpy().reshape(2, 4)
+    ax = result.plot.grid(blank())
+    np.testing.assert_allclose(ax.images[0].get_array(), first)
+    assert ax.images[0].colorbar.ax.get_ylabel() == "First-round accuracy"
 
 
 def test_training_stands_beside_validation():

@@ -11,8 +11,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.text import Text
 
-from gpu_nestcv.results.text import clipped
-
 BLUE, ORANGE, GREY, INK = "#1f63b5", "#c8601a", "#7b8594", "#1c2430"
 SHADES = LinearSegmentedColormap.from_list("shades", ["#e9f0fa", "#8fb7e6", "#123f78"])
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -47,7 +45,9 @@ def axes(ax: Axes | None, height: float = 3.6) -> Axes:
 def literal(value: Any, length: int = 24) -> str:
     """Text that Matplotlib shows as it is. Two dollar signs would start a formula."""
     printable = "".join(letter if letter.isprintable() else " " for letter in str(value))
-    return clipped(printable, length).replace("$", r"\$")
+    if len(printable) > length:  # long names often differ only at their ends
+        printable = printable[: length - 10] + "..." + printable[-7:]
+    return printable.replace("$", r"\$")
 
 
 def label_ticks(axis: Any, names: Sequence[Any], *, most: int = 30, length: int = 24) -> None:
@@ -62,7 +62,12 @@ def label_ticks(axis: Any, names: Sequence[Any], *, most: int = 30, length: int 
 def legend(ax: Axes, entries: Sequence[tuple[Any, str]], **options: Any) -> None:
     """Above the axes, where it hides nothing."""
     columns = max(1, min(3, 56 // (4 + max(len(label) for _, label in entries))))
-    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns, "borderaxespad": 0.2}
+    above: dict[str, Any] = {
+        "loc": "lower left",
+        "bbox_to_anchor": (0, 1),
+        "ncols": columns,
+        "borderaxespad": 0.2,
+    }
     box = ax.legend(
         [handle for handle, _ in entries],
         ["label"] * len(entries),  # a label with a leading underscore would be dropped
@@ -70,7 +75,8 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]], **options: Any) -> None
         fontsize=9,
         columnspacing=1.2,
         handlelength=1.5,
-        **above | options,
+        **above,
+        **options,
     )
     for text, (_, label) in zip(box.get_texts(), entries, strict=True):
         text.set_text(label)
