@@ -96,7 +96,7 @@ def permutation_test(
     with progress_bar(progress, n_permutations + 1) as advance:
         for nests in _relabelled_nests(nest, shuffler, n_permutations + 1, together):
             data, unseen = nests[0].data, replace(preferences, progress=False)
-            with open_driver(data, Planner(data), settings, unseen, 0.0) as driver:
+            with open_driver(data, planner, settings, unseen, 0.0) as driver:
                 runs = run_nests(nests, driver)
             if not scores:
                 driver.repeat_warnings()

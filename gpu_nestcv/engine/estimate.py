@@ -27,6 +27,7 @@ _SPLITS_THAT_FILL_A_GPU = 25
 # A sample grows until it takes this long, or has all of its rows.
 _RUN_SAMPLE_SECONDS = 1.0
 _FIT_SAMPLE_SECONDS = 0.3
+_MORE_SPLITS_SECONDS = 3.0
 
 
 def estimate_seconds(
@@ -42,11 +43,13 @@ def estimate_seconds(
             requests = [request for request in nest.foreseen if request.family == family.name]
             sample = timer.sample(requests, 0, busy)
             seconds, answers = timer.seconds(sample, _RUN_SAMPLE_SECONDS)
-            whole_loop = max(busy, len(requests[0].splits))
-            if seconds * whole_loop / busy < _RUN_SAMPLE_SECONDS:
-                # There is time to see what the splits of one loop share, on a loop not yet run.
-                sample = timer.sample(requests, whole_loop, whole_loop)
-                seconds, answers = timer.timed(sample, share=1)
+            # Splits differ, and those of one loop share work: time the others too if that is quick.
+            affordable = busy * int(_MORE_SPLITS_SECONDS / max(seconds, 1e-6))
+            if count := min(affordable, max(busy, len(requests[0].splits) - busy)):
+                others = timer.sample(requests, busy, count)
+                more_seconds, more_answers = timer.timed(others, share=1)
+                sample, answers = sample + others, answers + more_answers
+                seconds += more_seconds
             run += seconds * timer.guess(requests) / timer.guess(sample)
             if nest.refit or not family.is_search:
                 final = _final_fit(nest, family, _likely_winner(sample, answers))

@@ -82,7 +82,7 @@ def _usual_score(model: Any) -> str | None:
     own = getattr(type(model), "score", None)
     if own is None:
         raise TypeError("The estimator has no score method, so scoring must name a metric.")
-    if getattr(own, "__module__", "").startswith("gpu_nestcv.estimators."):
+    if str(getattr(own, "__module__", "")).startswith("gpu_nestcv.estimators."):
         return "accuracy" if is_classifier(model) else "r2"
     if own is ClassifierMixin.score or _qualified(own) in _PLAIN_SCORES:
         return "accuracy"
@@ -161,7 +161,7 @@ def _scorer(scoring: Any) -> Any:
 
 
 def _bare_callable(scoring: Any) -> Any:
-    if inspect.isfunction(scoring) and scoring.__module__.startswith("sklearn.metrics"):
+    if inspect.isfunction(scoring) and str(scoring.__module__).startswith("sklearn.metrics"):
         raise TypeError(
             f"{scoring.__name__} is a metric function, not a scorer. "
             f"Pass make_scorer({scoring.__name__}) or the metric's name."

@@ -170,6 +170,15 @@ def test_a_callable_with_several_scores_is_read_by_name():
         nested_cv(GaussianNB(), *classes(), scoring=both)
 
 
+def test_functions_that_belong_to_no_module():
+    def one(*arguments):
+        return 1.0
+
+    one.__module__ = None  # as under exec
+    result = nested_cv(GaussianNB(), *classes(), scoring={"a": one, "b": sk.make_scorer(one)})
+    assert result.metrics == {"a": 1, "b": 1}
+
+
 def cost(y_true, y_pred):
     return np.mean(np.where(y_true == y_pred, 0, 1 + 4 * y_true))
 
