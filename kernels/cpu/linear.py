@@ -2,12 +2,12 @@
 
 With few columns, BLAS spends much of its time packing matrices, and array code goes over each
 result again and again while holding the GIL. Here a few rows are read from memory once, and
-all that needs them is done while they are in the first-level cache.
+all that needs them is done while they are in the core's own cache.
 """
 
 from __future__ import annotations
 
-from math import factorial
+from math import factorial, prod
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from llvmlite import binding, ir
 from numba import extending, njit, types
 from numba.core import cgutils
 
-# A block of a product stays in twelve vector registers. Its size changes no sum's order.
+# A block of a product stays in ten vector registers. Its size changes no sum's order.
 _LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
-_BLOCK_ROWS, _BLOCK_COLUMNS = 6, 2 * _LANES
-_TILE_ROWS = 8 * _BLOCK_ROWS
+_BLOCK_ROWS, _BLOCK_COLUMNS = 5, 2 * _LANES
+_TILE_ROWS = 10 * _BLOCK_ROWS
+LOSS_TILE_ROWS = 208  # whole blocks, and no power of two, whose columns would share cache sets
 _CACHE_LINE = 64
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
@@ -29,16 +30,21 @@ _MIN_EXPONENT = -300.0  # lower ones add nothing to any sum, and would make slow
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 _kernel = njit(cache=True, **_OPTIONS)
+_in_any_order = njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
 _inlined: Any = njit(forceinline=True, **_OPTIONS)
 _intrinsic: Any = extending.intrinsic  # its stubs count the typing context among the arguments
 
 
-def padded_zeros(rows: int, columns: int) -> np.ndarray:
-    """At least this large, in whole blocks, and starting on a cache line."""
-    rows, columns = rows + -rows % _BLOCK_ROWS, columns + -columns % _BLOCK_COLUMNS
-    memory = np.zeros(rows * columns + _CACHE_LINE // 8)
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Starting on a cache line, so that no vector straddles two."""
+    memory = np.zeros(prod(shape) + _CACHE_LINE // 8)
     start = -memory.ctypes.data % _CACHE_LINE // 8
-    return memory[start : start + rows * columns].reshape(rows, columns)
+    return memory[start : start + prod(shape)].reshape(shape)
+
+
+def padded_zeros(rows: int, columns: int) -> np.ndarray:
+    """At least this large, in whole blocks."""
+    return aligned_zeros(rows + -rows % _BLOCK_ROWS, columns + -columns % _BLOCK_COLUMNS)
 
 
 def padded(matrix: np.ndarray) -> np.ndarray:
@@ -55,7 +61,7 @@ def make_tile(columns: int) -> np.ndarray:
 def _add_block(_: Any, out: Any, a: Any, b: Any, top: Any, left: Any) -> Any:
     """One block of `out += a @ b`. Numba would not keep its sums in vector registers.
 
-    `out` and `b` come from `padded_zeros`. Rows past the end of `a` repeat its last.
+    `out` and `b` hold whole blocks. Rows past the end of `a` repeat its last.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -184,35 +190,31 @@ def add_log_loss(
     design: np.ndarray,
     weights: np.ndarray,
     coef: np.ndarray,
-    outputs: int,
     scores: np.ndarray,
     losses: np.ndarray,
     gradients: np.ndarray,
 ) -> None:
-    """Add the weighted sums of log(sum(exp(design @ coef))) and of its gradient.
+    """Add the weighted sums of log(sum(exp(scores))) and of its gradient.
 
-    `coef` and `gradients` have a column for each output of each point, and `losses` an entry for
-    each point. `scores` is a tile to work in.
+    design: (tiles, columns, LOSS_TILE_ROWS), so that every inner loop runs along the rows.
+    weights: (tiles, LOSS_TILE_ROWS). coef: (points * outputs, columns). losses: (points,).
+    `gradients` is like `coef`, but padded; `scores` is padded space for one tile's.
     """
-    spare = np.empty(scores.size)
-    for start in range(0, len(design), _TILE_ROWS):
-        tile, own = design[start : start + _TILE_ROWS], weights[start : start + _TILE_ROWS]
+    outputs, spare = len(coef) // len(losses), np.empty((2, LOSS_TILE_ROWS))
+    for t in range(len(design)):
+        tile = design[t]
         _clear(scores)
-        for top in range(0, len(tile), _BLOCK_ROWS):
-            for left in range(0, coef.shape[1], _BLOCK_COLUMNS):
-                _add_block(scores, tile, coef, top, left)
-        if outputs == 1:
-            _binary(scores, own, losses, spare)
-        else:
-            _multinomial(scores, own, losses, outputs)
-        ahead = start + _TILE_ROWS
-        for top in range(0, design.shape[1], _BLOCK_ROWS):
-            due = start + _TILE_ROWS + _TILE_ROWS * (top + _BLOCK_ROWS) // design.shape[1]
-            while ahead < min(due, start + 2 * _TILE_ROWS, len(design)):
-                _fetch_row(design, ahead)
-                ahead += 1
-            for left in range(0, coef.shape[1], _BLOCK_COLUMNS):
-                _add_block(gradients, tile.T, scores, top, left)
+        for left in range(0, LOSS_TILE_ROWS, _BLOCK_COLUMNS):
+            for top in range(0, len(coef), _BLOCK_ROWS):
+                _add_block(scores, coef, tile, top, left)
+        for point in range(len(losses)):
+            if outputs == 1:
+                _binary(scores[point], weights[t], spare[0], spare[1])
+            else:
+                own = scores[point * outputs : (point + 1) * outputs]
+                _multinomial(own, weights[t], spare[0], spare[1])
+            losses[point] += _dot(spare[0], weights[t])
+        _add_dots(gradients, scores, tile, design[min(t + 1, len(design) - 1)])
 
 
 @_inlined
@@ -222,45 +224,68 @@ def _clear(tile: np.ndarray) -> None:
             tile[i, j] = 0.0
 
 
-@_kernel
-def _binary(scores: np.ndarray, weights: np.ndarray, losses: np.ndarray, spare: np.ndarray) -> None:
-    """Add log(1 + exp(scores)) to the losses. The scores become its weighted derivative."""
-    flat = scores.reshape(scores.size)
-    for i in range(len(flat)):
-        spare[i] = _exp(-abs(flat[i]))
-    for i in range(len(flat)):
-        score, odds = flat[i], spare[i]
-        flat[i] = (1.0 if score > 0 else odds) / (1.0 + odds)
-        spare[i] = (score if score > 0 else 0.0) + _log1p(odds)
-    for i in range(len(weights)):
-        for point in range(len(losses)):
-            losses[point] += weights[i] * spare[np.uint64(i * scores.shape[1] + point)]
-            scores[i, point] *= weights[i]
+@_in_any_order
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@_in_any_order
+def _add_dots(out: np.ndarray, a: np.ndarray, b: np.ndarray, next_b: np.ndarray) -> None:
+    """out += a @ b.T, five rows of `a` by two of `b` at a time. `out` and `a` are padded."""
+    for pair in range((len(b) + 1) // 2):
+        j = 2 * pair
+        k = min(j + 1, len(b) - 1)
+        _fetch_row(next_b, j)
+        _fetch_row(next_b, k)
+        for block in range(len(a) // _BLOCK_ROWS):
+            f = _BLOCK_ROWS * block
+            j0 = j1 = j2 = j3 = j4 = k0 = k1 = k2 = k3 = k4 = 0.0
+            for i in range(LOSS_TILE_ROWS):
+                a0, a1, a2, a3, a4 = a[f, i], a[f + 1, i], a[f + 2, i], a[f + 3, i], a[f + 4, i]
+                x, y = b[j, i], b[k, i]
+                j0, j1, j2, j3, j4 = j0 + a0 * x, j1 + a1 * x, j2 + a2 * x, j3 + a3 * x, j4 + a4 * x
+                k0, k1, k2, k3, k4 = k0 + a0 * y, k1 + a1 * y, k2 + a2 * y, k3 + a3 * y, k4 + a4 * y
+            for_j, for_k = (j0, j1, j2, j3, j4), (k0, k1, k2, k3, k4)
+            for r in range(_BLOCK_ROWS):
+                out[f + r, j] += for_j[r]
+                out[f + r, j + 1] += for_k[r]
 
 
 @_kernel
-def _multinomial(scores: np.ndarray, weights: np.ndarray, losses: np.ndarray, outputs: int) -> None:
-    """The same for log(sum(exp(scores))) over the outputs of each point."""
-    for i in range(len(weights)):
-        for point in range(len(losses)):
-            first, largest = np.uint64(point * outputs), -np.inf
-            for k in range(np.uint64(outputs)):
-                largest = max(largest, scores[i, first + k])
-            for k in range(np.uint64(outputs)):
-                scores[i, first + k] -= largest
-            losses[point] += weights[i] * largest
-    flat = scores.reshape(scores.size)
-    for i in range(len(flat)):
-        flat[i] = _exp(flat[i])
-    for i in range(len(weights)):
-        for point in range(len(losses)):
-            first, total = np.uint64(point * outputs), 0.0
-            for k in range(np.uint64(outputs)):
-                total += scores[i, first + k]
-            losses[point] += weights[i] * np.log(total)
-            share = weights[i] / total
-            for k in range(np.uint64(outputs)):
-                scores[i, first + k] *= share
+def _binary(scores: np.ndarray, weights: np.ndarray, losses: np.ndarray, odds: np.ndarray) -> None:
+    """losses = log(1 + exp(scores)); the scores become its weighted derivative."""
+    for i in range(len(scores)):
+        odds[i] = _exp(-abs(scores[i]))
+    for i in range(len(scores)):
+        score = scores[i]
+        losses[i] = (score if score > 0 else 0.0) + _log1p(odds[i])
+        scores[i] = weights[i] * (1.0 if score > 0 else odds[i]) / (1.0 + odds[i])
+
+
+@_kernel
+def _multinomial(
+    scores: np.ndarray, weights: np.ndarray, losses: np.ndarray, sums: np.ndarray
+) -> None:
+    """The same for log(sum(exp(scores))) over the classes."""
+    classes, length = scores.shape
+    for i in range(length):
+        losses[i], sums[i] = scores[0, i], 0.0
+    for k in range(1, classes):
+        for i in range(length):
+            losses[i] = max(losses[i], scores[k, i])
+    for k in range(classes):
+        for i in range(length):
+            scores[k, i] = _exp(scores[k, i] - losses[i])
+            sums[i] += scores[k, i]
+    for i in range(length):
+        losses[i] += np.log(sums[i])
+        sums[i] = weights[i] / sums[i]
+    for k in range(classes):
+        for i in range(length):
+            scores[k, i] *= sums[i]
 
 
 @_inlined

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpu_nestcv.backend import Array, Device
-from gpu_nestcv.kernels.cpu.linear import add_log_loss, make_tile, padded, padded_zeros
-from gpu_nestcv.sweeps.base import Problem, Resources
+from gpu_nestcv.kernels.cpu.linear import LOSS_TILE_ROWS, add_log_loss, aligned_zeros, padded_zeros
+from gpu_nestcv.sweeps.base import Problem, Resources, Rows
 from gpu_nestcv.sweeps.linear.responses import probabilities
 from gpu_nestcv.sweeps.linear.tiles import (
-    KERNEL_CHUNK_ROWS,
     places,
     suits_kernels,
     tile_rows,
@@ -21,6 +20,7 @@ from gpu_nestcv.sweeps.linear.tiles import (
 
 # Above this, log(1 + exp(z)) is z in float64.
 _LINEAR_ABOVE = 40.0
+_TILES_PER_CALL = 128  # of the kernel, which does not watch for a stop
 
 
 class LogLoss:
@@ -40,20 +40,36 @@ class LogLoss:
         self.total_weight = float(len(problem.y) if weights is None else weights.sum())
         self.penalised = np.tile(np.arange(self.width) < self.columns, outputs) / self.total_weight
 
+        self._uses_kernel = suits_kernels(problem.train, resources.backend)
+        weights = xp.ones(len(problem.y)) if weights is None else weights
+        self._design, self._weights = self._lay_out(problem.train, weights)
+
         # A row's loss is log(sum(exp(scores))) less the score of its own class. The second part
         # is linear in the point, so it is added up here, once.
         coded = xp.arange(outputs)[:, None] + int(outputs == 1)
+        labels = xp.zeros(self._weights.shape, np.int32)
+        labels.reshape(-1)[: len(problem.y)] = problem.y
         own_class = xp.zeros((outputs, self.width))
-        self._length = loss_tile_rows(self.width, resources.backend.device)
-        self._weights = xp.ones(len(problem.y)) if weights is None else weights
-        self._design = xp.empty((len(problem.y), self.width))
-        for place, values in tiles(problem.train, self._length, resources):
-            tile = self._design[place]
-            tile[:, : self.columns] = values
-            tile[:, self.columns :] = 1.0
-            own_class += ((problem.y[place] == coded) * self._weights[place]) @ tile
+        for t, (tile, own) in enumerate(self._each_tile()):
+            own_class += ((labels[t] == coded) * own) @ tile
         self._own_class = resources.backend.to_host(own_class).ravel() / self.total_weight
-        self._uses_kernel = suits_kernels(problem.train, resources.backend)
+
+    def _lay_out(self, rows: Rows, weights: Array) -> tuple[Array, Array]:
+        """Shapes (tiles, width, length) and (tiles, length). Weightless rows pad the last tile."""
+        backend = self._resources.backend
+        length = LOSS_TILE_ROWS if self._uses_kernel else loss_tile_rows(self.width, backend.device)
+        n_tiles = -(-len(rows) // length)
+        if self._uses_kernel:
+            design = aligned_zeros(n_tiles, self.width, length)
+        else:
+            length = -(-len(rows) // n_tiles)
+            design = backend.xp.zeros((n_tiles, self.width, length))
+        for t, (_, values) in enumerate(tiles(rows, length, self._resources)):
+            design[t, : self.columns, : len(values)] = values.T
+        design[:, self.columns :] = 1.0
+        padded_weights = backend.xp.zeros(n_tiles * length)
+        padded_weights[: len(rows)] = weights
+        return design, padded_weights.reshape(n_tiles, length)
 
     def evaluate(self, points: np.ndarray, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The loss and the gradient at each point, under its own alpha."""
@@ -68,7 +84,7 @@ class LogLoss:
         backend, xp = self._resources.backend, self._resources.backend.xp
         n_points, coef = len(coef) // self.outputs, backend.to_device(coef)
         losses, gradients = xp.zeros(n_points), xp.zeros(coef.shape)
-        for tile, weights in self._each_tile(self._length):
+        for tile, weights in self._each_tile():
             scores = coef @ tile.T
             if self.outputs == 1:
                 log_sums, chances = _binary(scores, xp)
@@ -80,18 +96,18 @@ class LogLoss:
         return backend.to_host(losses), backend.to_host(gradients)
 
     def _by_kernel(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        factors, scores = padded(coef.T), make_tile(len(coef))
-        losses, gradients = np.zeros(len(coef) // self.outputs), padded_zeros(*coef.T.shape)
-        for tile, weights in self._each_tile(KERNEL_CHUNK_ROWS):
-            add_log_loss(tile, weights, factors, self.outputs, scores, losses, gradients)
-        return losses, gradients[: self.width, : len(coef)].T
+        scores, gradients = padded_zeros(len(coef), LOSS_TILE_ROWS), padded_zeros(*coef.shape)
+        losses = np.zeros(len(coef) // self.outputs)
+        for some in places(len(self._design), _TILES_PER_CALL, self._resources):
+            add_log_loss(self._design[some], self._weights[some], coef, scores, losses, gradients)
+        return losses, gradients[: len(coef), : self.width]
 
     def hessian(self, point: np.ndarray) -> np.ndarray:
         """Of the mean loss alone, without the penalty."""
         backend, xp = self._resources.backend, self._resources.backend.xp
         coef = backend.to_device(point.reshape(-1, self.width))
         total = xp.zeros((self.size, self.size))
-        for tile, weights in self._each_tile(self._length):
+        for tile, weights in self._each_tile():
             chances = probabilities(coef @ tile.T, xp)
             if self.outputs == 1:
                 chances = chances * (1 - chances)
@@ -106,9 +122,11 @@ class LogLoss:
                 total -= scaled.T @ scaled
         return backend.to_host(total) / self.total_weight
 
-    def _each_tile(self, length: int) -> Iterator[tuple[Array, Array]]:
-        for place in places(len(self._design), length, self._resources):
-            yield self._design[place], self._weights[place]
+    def _each_tile(self) -> Iterator[tuple[Array, Array]]:
+        """Shapes (rows, width) and (rows,)."""
+        for t in range(len(self._design)):
+            self._resources.raise_if_stopped()
+            yield self._design[t].T, self._weights[t]
 
 
 def loss_tile_rows(width: int, device: Device) -> int:

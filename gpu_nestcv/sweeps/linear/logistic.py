@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from gpu_nestcv.backend import Device
+from gpu_nestcv.kernels.cpu.linear import LOSS_TILE_ROWS
 from gpu_nestcv.sweeps.base import Cost, Outcome, Problem, Resources, Shape, Sweep, unsupported
 from gpu_nestcv.sweeps.linear.lbfgs import HISTORY
 from gpu_nestcv.sweeps.linear.log_loss import LogLoss, loss_tile_rows
@@ -59,7 +60,7 @@ class LogisticSweep(Sweep):
     def cost(self, models: Sequence[Any], shape: Shape, device: Device) -> Cost:
         rows, width, outputs = shape.train_rows, shape.columns + 1, n_outputs(shape.n_classes)
         runs, size = len(models) + 1, outputs * width
-        tile = min(rows, loss_tile_rows(shape.columns, device))
+        tile = min(rows, max(loss_tile_rows(shape.columns, device), LOSS_TILE_ROWS))
         values = (
             rows * (2 * width + 6 * outputs + 6)  # our copy of the rows, and one for the user's fit
             + tile * (4 * runs * outputs + 3 * width)
@@ -67,7 +68,7 @@ class LogisticSweep(Sweep):
         )
         if models[0].solver not in _REPLAYED and size <= _MAX_NEWTON_SIZE + outputs:
             values += 6 * size**2 + 2 * tile * size + rows * width
-        one_pass = rows * (width * 8e-10 + runs * outputs * (width * 3e-11 + 6e-9))
+        one_pass = rows * (width * 5e-10 + runs * outputs * (width * 3e-11 + 5e-9))
         one_pass += runs * (1e-5 + 3e-8 * size)  # the solver's own step
         return Cost(30 * one_pass, 8 * values + responses_bytes(runs, shape, device))
 
