@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -99,12 +100,17 @@ def _visible_devices(named: list[str] | None) -> list[str]:
 
 
 def _refuse_unguarded_script() -> None:
-    """In a worker that is importing the script. Left to fail by itself, it blocks the parent."""
-    if "multiprocessing" in sys.modules:
-        from multiprocessing import current_process
-
-        if getattr(current_process(), "_inheriting", False):
-            raise ClusterError('Call gpu_cluster under `if __name__ == "__main__":`.')
+    """Each worker would run it again and fail, while this process waited for them for ever."""
+    main = sys.modules["__main__"]
+    script = Path(getattr(main, "__file__", None) or "")
+    is_package = getattr(main.__spec__, "name", "").endswith("__main__")  # is not run again
+    if script.suffix != ".py" or not script.is_file() or is_package:
+        return
+    if b"__name__" not in script.read_bytes():
+        raise ClusterError(
+            f"The workers import {script.name} again, so it must start them under "
+            '`if __name__ == "__main__":`.'
+        )
 
 
 def _check_workers(client: Any, devices: Sequence[str]) -> None:

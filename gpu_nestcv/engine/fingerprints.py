@@ -28,7 +28,7 @@ from gpu_nestcv.engine.provenance import (
     source_digest,
 )
 
-_ATOMS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
+_ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 _INERT = (type(threading.Lock()), type(threading.RLock()), threading.local, logging.Logger)
 _CHUNK_BYTES = 2**22
 
@@ -64,7 +64,9 @@ class _Walk:
 
     def digest(self, value: Any) -> bytes:
         if type(value) in _ATOMS:
-            return _hash(ascii(value).encode())
+            return b"%a\0" % (value,)
+        if isinstance(value, np.number):
+            return b"%a%a\0" % (value.dtype.str, value.tobytes())
         if isinstance(value, type | FunctionType):
             if not self._inside_code:
                 return self._owner.of_code(value)
@@ -212,7 +214,7 @@ class _Walk:
 
 
 def _hash(*parts: bytes) -> bytes:
-    return hashlib.sha256(b"".join(parts)).digest()
+    return b"#" + hashlib.sha256(b"".join(parts)).digest()  # no atom's text starts like this
 
 
 def _is_code(member: Any) -> bool:
@@ -286,7 +288,7 @@ def _column(column: Any, pandas: Any) -> list[Any]:
 def _values(array: np.ndarray) -> Any:
     if array.dtype.hasobject:
         items = array.ravel().tolist()
-        is_plain = set(map(type, items)) <= set(_ATOMS)
+        is_plain = set(map(type, items)) <= _ATOMS
         return _hash(ascii(items).encode()) if is_plain else items
     digest, rows = hashlib.sha256(), np.atleast_1d(array)
     step = max(1, _CHUNK_BYTES * len(rows) // max(1, rows.nbytes))

@@ -26,7 +26,7 @@ _SMALL_BYTES = 1024  # an array up to this size travels with every task that use
 
 @dataclass(frozen=True)
 class Parcel:
-    """The scheduler passes it on unopened, so it needs neither this package nor the user's."""
+    """The scheduler passes it on unopened, so it needs none of the user's modules."""
 
     pickled: bytes
     arrays: dict[int, np.ndarray]  # those that the worker may not have yet, by number

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpu_nestcv.backend import Device
-from gpu_nestcv.engine.routes import Means, Routes, bars_sweeps, only_generic, routes_for
+from gpu_nestcv.engine.routes import Means, Router, bars_sweeps, only_generic
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.units import Group, Size, Wanted
 from gpu_nestcv.engine.units import Unit as Unit
@@ -37,7 +37,7 @@ class Planner:
         self._density = getattr(data.X, "nnz", cells) / cells
         self._cell_bytes = min(8, getattr(getattr(data.X, "dtype", None), "itemsize", 8))
         self._groups: dict[Hashable, list[Group]] = {}
-        self._routes: dict[Hashable, Routes] = {}
+        self._router = Router()
         self._prices: dict[Hashable, tuple[Size, Cost]] = {}
         self._metrics: dict[Metric, None] = {}
 
@@ -131,7 +131,7 @@ class Planner:
         key = (request.candidates, barred or means)
         if key not in self._groups:
             routes = [
-                only_generic(barred) if barred else self._routes_for(candidate, means)
+                only_generic(barred) if barred else self._router.routes(candidate, means)
                 for candidate in request.candidates
             ]
             ways = [(*route.ways[0], route.reason) for route in routes]
@@ -144,18 +144,13 @@ class Planner:
         if key not in self._groups:
             ways: list[_Way] = []
             for candidate in group.candidates:
-                known = self._routes_for(candidate, _means(settings)).ways
+                known = self._router.routes(candidate, _means(settings)).ways
                 later = known[known.index((group.sweep, group.device)) + 1 :]
                 if not later:
                     return []
                 ways.append((*later[0], reason))
             self._groups[key] = _share(group.candidates, group.positions, ways)
         return self._groups[key]
-
-    def _routes_for(self, candidate: Candidate, means: Means) -> Routes:
-        if (candidate, means) not in self._routes:
-            self._routes[candidate, means] = routes_for(candidate.model, means)
-        return self._routes[candidate, means]
 
 
 def over_budget(group: Group, n_bytes: int, settings: Settings) -> str | None:

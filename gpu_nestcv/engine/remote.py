@@ -48,6 +48,10 @@ class _Lane:
     arrays: set[int] = field(default_factory=set)  # those of `Parcels` that it is known to hold
 
 
+def _worker_states(dask_scheduler: Any) -> dict[str, str]:
+    return {name: worker.status.name for name, worker in dask_scheduler.workers.items()}
+
+
 class Remote:
     """A context manager. Leaving it cancels the run's tasks and frees its data on every worker."""
 
@@ -65,6 +69,7 @@ class Remote:
         self._backlog = Backlog(settings.max_bytes)
         self._lanes: dict[str, _Lane] = {}
         self._unfit: set[str] = set()
+        self._paused: set[str] = set()  # by Dask, for lack of memory
         self._done: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._deaths: Counter[Any] = Counter()
         self._last_roll_call = self._last_had_workers = time.monotonic()
@@ -132,7 +137,9 @@ class Remote:
 
     def _dispatch(self) -> None:
         """One batch to each worker in turn, so that a few batches spread over all of them."""
-        lanes = [lane for lane in self._lanes.values() if lane.is_ready]
+        lanes = [
+            one for name, one in self._lanes.items() if one.is_ready and name not in self._paused
+        ]
         while lanes := [lane for lane in lanes if len(lane.tasks) < lane.machine.threads]:
             lane = min(lanes, key=lambda lane: len(lane.tasks) / lane.machine.threads)
             batch = self._backlog.take(batch for batch, _ in lane.tasks.values())
@@ -168,12 +175,18 @@ class Remote:
             self._backlog.add(deliver(finished))
 
     def _roll_call(self) -> None:
-        if self._client.status != "running":
-            raise ClusterError("The connection to the Dask scheduler was lost in mid-run.")
-        present = set(self._client.nthreads())
+        try:
+            if self._client.status != "running":
+                raise OSError(f"the client is {self._client.status}")
+            states = self._client.run_on_scheduler(_worker_states)
+        except OSError as error:
+            raise ClusterError(f"The Dask scheduler was lost in mid-run ({error}).") from error
+        # One that is retiring starts no more tasks, and cannot leave while it holds our data.
+        present = {name for name, state in states.items() if state in ("running", "paused")}
+        self._paused = {name for name, state in states.items() if state == "paused"}
         for name in set(self._lanes) - present:
             self._dismiss(self._lanes[name])
-        for name in sorted(present - set(self._lanes) - self._unfit):
+        for name in sorted(present - set(self._lanes) - self._unfit - self._paused):
             if machines := self._vetted(name):
                 self._enlist(machines)
         self._last_roll_call = time.monotonic()

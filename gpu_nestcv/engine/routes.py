@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 from gpu_nestcv.backend import Device
+from gpu_nestcv.protocol.candidates import Candidate
 from gpu_nestcv.protocol.requests import Request
 from gpu_nestcv.sweeps import GENERIC, SWEEPS
 from gpu_nestcv.sweeps.base import Sweep, invalid_parameters
@@ -23,26 +26,62 @@ class Means:
 
 @dataclass(frozen=True)
 class Routes:
-    ways: tuple[
-        tuple[Sweep, Device], ...
-    ]  # a later one serves where the last needs too much memory
+    ways: tuple[tuple[Sweep, Device], ...]  # each serves where the last needs too much memory
     reason: str | None  # why nothing faster than the first way serves
 
 
-def routes_for(model: Any, means: Means) -> Routes:
-    is_on_gpu = means.device == "cuda"
-    if CUML_AS_GIVEN.serves(model):
-        if not is_on_gpu:
-            return only_generic("a cuML estimator is fitted as it is, on rows from the host")
-        return Routes(((CUML_AS_GIVEN, "cuda"),), "a cuML estimator is fitted as it is")
-    if means.engine == "cuml":
-        sweeps, reason = _willing([CUML_AS_ASKED], model, "has no cuML form")
-        return Routes((*_on("cuda", sweeps), _LAST), reason or 'engine="cuml"')
-    sweeps, reason = _willing(SWEEPS, model, "has no sweep")
-    on_gpu = _on("cuda", sweeps) if is_on_gpu else []
-    if is_on_gpu and means.has_cuml and (on_gpu or not sweeps):
-        on_gpu += _on("cuda", _willing([CUML_WHERE_FAITHFUL], model, "")[0])
-    return Routes((*on_gpu, *_on("cpu", sweeps), _LAST), reason)
+class Router:
+    """Remembers its verdicts for one run: scikit-learn's check costs as much as a small fit."""
+
+    def __init__(self) -> None:
+        self._verdicts: dict[Hashable, tuple[list[Sweep], str | None]] = {}
+        self._valid: set[Hashable] = set()  # parameter values, each seen in a valid model
+
+    def routes(self, candidate: Candidate, means: Means) -> Routes:
+        is_on_gpu = means.device == "cuda"
+        if CUML_AS_GIVEN.serves(candidate.model):
+            if not is_on_gpu:
+                return only_generic("a cuML estimator is fitted as it is, on rows from the host")
+            return Routes(((CUML_AS_GIVEN, "cuda"),), "a cuML estimator is fitted as it is")
+        if means.engine == "cuml":
+            sweeps, reason = self._willing((CUML_AS_ASKED,), candidate, "has no cuML form")
+            return Routes((*_on("cuda", sweeps), _LAST), reason or 'engine="cuml"')
+        sweeps, reason = self._willing(SWEEPS, candidate, "has no sweep")
+        on_gpu = _on("cuda", sweeps) if is_on_gpu else []
+        if is_on_gpu and means.has_cuml and (on_gpu or not sweeps):
+            on_gpu += _on("cuda", self._willing((CUML_WHERE_FAITHFUL,), candidate, "")[0])
+        return Routes((*on_gpu, *_on("cpu", sweeps), _LAST), reason)
+
+    def _willing(
+        self, sweeps: tuple[Sweep, ...], candidate: Candidate, unserved: str
+    ) -> tuple[list[Sweep], str | None]:
+        """The sweeps that take the model; or none, and why."""
+        if (sweeps, candidate) not in self._verdicts:
+            model = candidate.model
+            serving = [sweep for sweep in sweeps if sweep.serves(model)]
+            barred = self._invalid(model) if serving else f"{type(model).__name__} {unserved}"
+            reasons = {sweep: barred or sweep.decline(model) for sweep in serving}
+            willing = [sweep for sweep in serving if reasons[sweep] is None]
+            reason = None if willing else barred or reasons[serving[0]]
+            self._verdicts[sweeps, candidate] = willing, reason
+        return self._verdicts[sweeps, candidate]
+
+    def _invalid(self, model: Any) -> str | None:
+        """scikit-learn checks each parameter alone, so a grid needs few of its points checked."""
+        values = {
+            (
+                type(model),
+                name,
+                type(value),
+                value if isinstance(value, Number | str) else id(value),
+            )
+            for name, value in vars(model).items()
+        }
+        if values <= self._valid:
+            return None
+        if (fault := invalid_parameters(model)) is None:
+            self._valid |= values
+        return fault
 
 
 def only_generic(reason: str) -> Routes:
@@ -66,15 +105,3 @@ _LAST: tuple[Sweep, Device] = (GENERIC, "cpu")
 
 def _on(device: Device, sweeps: list[Sweep]) -> list[tuple[Sweep, Device]]:
     return [(sweep, device) for sweep in sweeps if device in sweep.devices]
-
-
-def _willing(sweeps: Any, model: Any, unserved: str) -> tuple[list[Sweep], str | None]:
-    """The sweeps that take the model; or none, and why."""
-    serving = [sweep for sweep in sweeps if sweep.serves(model)]
-    if not serving:
-        return [], f"{type(model).__name__} {unserved}"
-    if invalid := invalid_parameters(model):
-        return [], invalid
-    reasons = [sweep.decline(model) for sweep in serving]
-    willing = [sweep for sweep, reason in zip(serving, reasons, strict=True) if reason is None]
-    return willing, None if willing else reasons[0]

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import sklearn
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 from scipy import sparse
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
@@ -220,6 +220,27 @@ def test_ctrl_c_cancels_the_tasks_and_the_run_resumes_elsewhere(client, tmp_path
     assert_same(resumed, nested_cv(search, X, Y, cv=3))
 
 
+def test_a_worker_can_retire_in_mid_run(client, tmp_path, monkeypatch):
+    collect, leaving, retirements = remote.Remote._collect, min(client.nthreads()), []
+
+    def retire_one(*args):
+        collect(*args)
+        if len(fits_in(tmp_path)) > 5 and not retirements:
+            options = {"workers": [leaving], "close_workers": False, "remove": False}
+            retirements.append(threading.Thread(target=client.retire_workers, kwargs=options))
+            retirements[0].start()
+            wait_until(lambda: client.run_on_scheduler(remote._worker_states)[leaving] != "running")
+
+    monkeypatch.setattr(remote.Remote, "_collect", retire_one)
+    result = nested_cv(spy_search(tmp_path), X, Y, cv=3, client=client)
+    retirements[0].join()
+    assert_same(result, nested_cv(spy_search(tmp_path), X, Y, cv=3))
+    client.run(
+        lambda dask_worker: setattr(dask_worker, "status", Status.running), workers=[leaving]
+    )
+    wait_until(lambda: client.run_on_scheduler(remote._worker_states)[leaving] == "running")
+
+
 def test_a_killed_worker_changes_nothing(client, tmp_path):
     before = set(client.run(os.getpid).values())
     cue(tmp_path, "crash", 8)
@@ -239,7 +260,7 @@ def test_an_estimator_that_kills_every_worker_is_named(client, tmp_path, monkeyp
 def test_the_run_outlives_all_of_its_first_workers(tmp_path, monkeypatch):
     collect = remote.Remote._collect
     with (
-        LocalCluster(n_workers=1, processes=False, **_LOOPBACK) as cluster,
+        LocalCluster(n_workers=1, processes=False, protocol="tcp://", **_LOOPBACK) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         first = set(client.nthreads())
@@ -262,6 +283,15 @@ def test_the_run_outlives_all_of_its_first_workers(tmp_path, monkeypatch):
 @pytest.mark.parametrize("devices", [2, [], [0, 0], "0,x", [-1], [0.5]])
 def test_gpu_cluster_refuses_bad_devices(devices):
     with pytest.raises((TypeError, ValueError), match="devices must name"), gpu_cluster(devices):
+        pass
+
+
+def test_gpu_cluster_refuses_a_script_that_its_workers_would_run_again(monkeypatch, tmp_path):
+    main = ModuleType("__main__")
+    main.__file__ = str(tmp_path / "tonight.py")
+    (tmp_path / "tonight.py").write_text("with gpu_cluster() as client: ...")
+    monkeypatch.setitem(sys.modules, "__main__", main)
+    with pytest.raises(ClusterError, match=r"tonight\.py again.*__name__"), gpu_cluster():
         pass
 
 

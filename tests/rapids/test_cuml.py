@@ -7,6 +7,7 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+from packaging.version import Version
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -75,7 +76,7 @@ def test_our_metrics_are_cumls(cuml):
 
 
 def test_the_version_is_found_without_an_import(cuml):
-    assert [*map(int, cuml_version().split("."))] == [*map(int, cuml.__version__.split("."))]
+    assert Version(cuml_version()) == Version(cuml.__version__)
     inspect.signature(cuml.using_output_type).bind("numpy")
 
 
