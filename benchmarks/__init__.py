@@ -1,0 +1,1 @@
+"""Speed targets, as ratios within one run. docs/benchmarks.md has the method."""
