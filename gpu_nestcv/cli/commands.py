@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,16 @@ from gpu_nestcv import Plan, Result
 from gpu_nestcv.cli import console, folder, workers
 from gpu_nestcv.cli.folds import fold_columns, outer_splitter
 from gpu_nestcv.cli.options import FoldOptions, RunOptions
-from gpu_nestcv.cli.overview import overview, roles
+from gpu_nestcv.cli.overview import hint, overview, roles
 from gpu_nestcv.cli.roles import Data, read_data
 from gpu_nestcv.cli.saved_model import save_model
 from gpu_nestcv.cli.searches import build_searches, metrics_of
 from gpu_nestcv.cli.table import read_table
 from gpu_nestcv.cli.writing import beside, check_new_file, write_table
 
-_LONG_SECONDS = 20
+# By the plan's free guess, which is often several times too low. Past it, a sample is timed.
+_LONG_SECONDS = 5
+_ADVICE = "To spend less, name one --model or lower --inner. With --out DIR, a stopped run resumes."
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,12 @@ def run(options: RunOptions) -> None:
         folder.check_free(out, identity)
     with _prepared(options, data) as job:
         if not options.as_json:
-            console.show(console.aligned(job.facts) + "\n")
+            console.show(console.aligned(job.facts | hint(options, data)) + "\n")
         if job.plan.guessed_seconds > _LONG_SECONDS:
-            console.tell(_cost(job.plan))
-        if out:
-            folder.claim(out, identity)
-        checkpoint = out / folder.CHECKPOINT if out else None
-        result = gpu_nestcv.nested_cv(**job.arguments, checkpoint=checkpoint)
+            priced = _priced(job, with_model=out is not None and not options.no_model)
+            console.tell(f"{_in_words(priced)}\n{_ADVICE}\n")
+        with folder.claimed(out, identity) if out else nullcontext() as checkpoint:
+            result = gpu_nestcv.nested_cv(**job.arguments, checkpoint=checkpoint)
     result = replace(result, notes=job.facts)
     console.show(json.dumps(result.to_dict() | roles(data)) if options.as_json else result)
     if out:
@@ -56,15 +57,13 @@ def run(options: RunOptions) -> None:
 
 def plan(options: RunOptions) -> None:
     with _prepared(options, read_data(options)) as job:
-        priced = gpu_nestcv.plan(**job.arguments, estimate=True)
-    if options.no_model:
-        priced = replace(priced, final_fit_seconds=None)
+        priced = _priced(job, with_model=not options.no_model)
     if options.as_json:
         counts = {"fits": priced.fits, "solves": priced.solves}
         console.show(json.dumps(asdict(priced) | counts | roles(job.data)))
     else:
-        text = str(priced).replace("fit_model", "the final model of --out")
-        console.show(f"{console.aligned(job.facts)}\n\n{text}")
+        facts = job.facts | hint(options, job.data)
+        console.show(f"{console.aligned(facts)}\n\n{_in_words(priced)}")
 
 
 def folds(options: FoldOptions) -> None:
@@ -113,13 +112,13 @@ def _prepared(options: RunOptions, data: Data) -> Iterator[Job]:
         yield Job(data, overview(options, data, metrics, list(searches)), arguments, foreseen)
 
 
-def _cost(foreseen: Plan) -> str:
-    minutes = foreseen.guessed_seconds / 60
-    time = f"{minutes / 60:,.0f} h" if minutes > 120 else f"{max(1, minutes):.0f} min"
-    return (
-        f"This is {foreseen.fits:,} fits, at a rough guess {time}. `gpu-nestcv plan` measures it.\n"
-        "To spend less, name one --model or lower --inner. With --out DIR, a stopped run resumes.\n"
-    )
+def _priced(job: Job, with_model: bool) -> Plan:
+    priced = gpu_nestcv.plan(**job.arguments, estimate=True)
+    return priced if with_model else replace(priced, final_fit_seconds=None)
+
+
+def _in_words(priced: Plan) -> str:
+    return str(priced).replace("fit_model", "the final model of --out")
 
 
 def _save(out: Path, result: Result, options: RunOptions, data: Data) -> None:

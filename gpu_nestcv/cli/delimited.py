@@ -21,6 +21,7 @@ from gpu_nestcv.cli.header import HEAD_ROWS, column_names, header_position
 
 _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 gb18030 big5 cp932 cp949"
 _SAMPLE_BYTES = 2**23
+_FEWEST_LINES, _HEAD_CHARACTERS = 20, 2**18  # the head of a wide file has fewer rows
 _MOST_NOTES = 10
 _MISSING = sorted({case(word) for word in NOT_A_NUMBER for case in (str.lower, str.upper)})
 
@@ -42,7 +43,9 @@ def find_layout(
 ) -> Layout:
     encoding = encoding or _encoding(path)
     with path.open(encoding=encoding, newline="") as file:
-        lines = [line.removeprefix("\ufeff") for line in islice(file, HEAD_ROWS)]
+        lines = [*islice(file, _FEWEST_LINES), *file.readlines(_HEAD_CHARACTERS)][:HEAD_ROWS]
+    lines = [line.removeprefix("\ufeff") for line in lines]
+    csv.field_size_limit(2**31 - 1)  # under the wrong separator, a whole line is one cell
     separator = max("\t;|,", key=lambda separator: _regularity(lines, separator))
     reader = csv.reader(lines, delimiter=separator)
     numbered = [(row, reader.line_num) for row in reader]

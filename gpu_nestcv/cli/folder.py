@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gpu_nestcv.cli.options import Question, Reading
@@ -57,7 +60,8 @@ def holds_run(folder: Path) -> bool:
 def identity(question: Question, data: Data) -> dict[str, Any]:
     """Equal for two commands that ask the same of the same values."""
     digest = hashlib.sha256(repr([data.task.value, *data.X.columns]).encode())
-    for column in (*(column for _, column in data.X.items()), data.y, *data.per_row().values()):
+    digest.update(data.X[data.numbers].to_numpy(np.float64).ravel("F").data)
+    for column in (*(data.X[name] for name in data.categories), data.y, *data.per_row().values()):
         hashed = b"-" if column is None else pd.util.hash_pandas_object(column).to_numpy().data
         digest.update(hashed)
     names = (field.name for field in fields(Question) if field.name not in _SHOWN_BY_DATA)
@@ -74,13 +78,24 @@ def check_free(folder: Path, ours: dict[str, Any]) -> None:
             if (folder / name).exists():
                 raise ValueError(f"{folder / name} would be overwritten. Choose another --out.")
         return
-    changed = [name for name, value in theirs["options"].items() if ours["options"][name] != value]
+    changed = [
+        name for name, value in theirs["options"].items() if ours["options"].get(name) != value
+    ]
     if changed or theirs["data"] != ours["data"]:
         other = f"another --{changed[0].replace('_', '-')}" if changed else "other data or columns"
         raise ValueError(f"{folder} holds a run with {other}. Choose another --out, or delete it.")
 
 
-def claim(folder: Path, ours: dict[str, Any]) -> None:
+@contextmanager
+def claimed(folder: Path, ours: dict[str, Any]) -> Iterator[Path]:
+    """The run's checkpoint. A new run that proves impossible gives the folder up again."""
     check_free(folder, ours)
+    is_new = not holds_run(folder)
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / RUN, _RUN_FORMAT, ours)
+    try:
+        yield folder / CHECKPOINT
+    except ValueError:
+        for name in (CHECKPOINT, RUN) if is_new else ():
+            (folder / name).unlink(missing_ok=True)
+        raise

@@ -19,10 +19,10 @@ def overview(
     reasons: dict[str, list[str]] = {}
     for name, reason in data.left_out.items():
         reasons.setdefault(reason, []).append(name)
-    gaps = [f"{name} ({n:,})" for name, column in data.X.items() if (n := column.isna().sum())]
+    gaps = [f"{name} ({n:,})" for name, n in data.X.isna().sum().items() if n]
     facts = {
         "Table": "; ".join([f"{question.file.name}, {counted(len(data.y), 'row')}", *data.remarks]),
-        "Target": f"{data.y.name}: {_task(question, data)}",
+        "Target": f"{data.y.name}: {_task(data)}",
         "Metric": ", ".join(metrics),
         "Numbers": some(data.numbers, _MOST_NAMED),
         "Categories": some(data.categories, _MOST_NAMED),
@@ -34,6 +34,13 @@ def overview(
         "Models": ", ".join(models),
     }
     return {name: text for name, text in facts.items() if text}
+
+
+def hint(question: Question, data: Data) -> dict[str, str]:
+    """For the person at the terminal, and not for the readers of the report."""
+    is_guess = question.task is None and data.y.dtype.kind == "i" and data.y.nunique() > 2
+    advice = "If the target's numbers are amounts and not classes, add --task regression."
+    return {"Hint": advice} if is_guess else {}
 
 
 def roles(data: Data) -> dict[str, Any]:
@@ -52,10 +59,8 @@ def _per_row_roles(data: Data) -> dict[str, str]:
     return {str(column.name): role for role, column in given.items() if column is not None}
 
 
-def _task(question: Question, data: Data) -> str:
+def _task(data: Data) -> str:
     if data.task == Task.regression:
         return f"regression, from {data.y.min():,.6g} to {data.y.max():,.6g}"
     counts = [f"{label} ({n:,})" for label, n in data.y.value_counts().sort_index().items()]
-    is_guess = question.task is None and data.y.dtype.kind == "i" and len(counts) > 2
-    advice = ". If these are amounts, add --task regression" if is_guess else ""
-    return f"classification into {some(counts)}{advice}"
+    return f"classification into {some(counts)}"

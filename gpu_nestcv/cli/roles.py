@@ -15,6 +15,7 @@ from gpu_nestcv.cli.options import Question, Task
 from gpu_nestcv.cli.table import Table, read_table
 from gpu_nestcv.cli.target import find_class, read_target
 
+_MOST_LOOSE_COLUMNS = 500  # a tall table is spared the copy; a wide one is slow unless joined
 _RELATED = (identifiers.DATES, identifiers.REPEATED)
 
 
@@ -66,7 +67,7 @@ def read_data(question: Question) -> Data:
     }
     features, left_out = _features(frame.drop(columns=list(named.values())), table, question)
     return Data(
-        X=pd.DataFrame(features, copy=False),
+        X=pd.DataFrame(features, copy=len(features) > _MOST_LOOSE_COLUMNS),
         y=y,
         task=task,
         positive=None if question.positive is None else find_class(question.positive, y),

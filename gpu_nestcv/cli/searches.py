@@ -57,6 +57,8 @@ def build_searches(question: Question, data: Data) -> dict[str, Any]:
     for name, (model, default) in chosen.items():
         if name == Model.linear and given[name].keys() & {"C", "alpha"}:
             default = {}  # two names for one strength
+        if given[name].get("kernel") == ["linear"]:
+            del default["gamma"]
         start = "model__estimator__" if isinstance(model, CodedLabels) else "model__"
         grid = {start + key: values for key, values in (default | given[name]).items()}
         ranges = [start + key for key in _CONTINUOUS if key in default.keys() - given[name].keys()]

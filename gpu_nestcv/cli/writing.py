@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gpu_nestcv.cli.cells import fold, is_number
+from gpu_nestcv.cli.cells import cell_text, fold, is_number
 from gpu_nestcv.results.files import write_whole
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -66,7 +66,7 @@ def _delimited(frame: pd.DataFrame, separator: str) -> str:
     # Where a spreadsheet splits at semicolons, an unquoted one could start a formula.
     has_semicolon = any(";" in text or "\r" in text for text in _texts(frame))
     quoting = csv.QUOTE_NONNUMERIC if has_semicolon else csv.QUOTE_MINIMAL
-    return safe.to_csv(sep=separator, index=False, quoting=quoting)
+    return safe.to_csv(sep=separator, index=False, quoting=quoting, float_format=cell_text)
 
 
 def _inert(cell: object) -> str:

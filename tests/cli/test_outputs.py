@@ -66,10 +66,13 @@ def test_the_users_files_are_never_overwritten(tmp_path, name):
     assert sorted(file.name for file in tmp_path.iterdir()) == sorted([name, path.name])
 
 
-def test_a_refused_run_leaves_no_folder(tmp_path):
+def test_a_refused_run_leaves_the_folder_free(tmp_path):
     path, out = saved(tmp_path, patients()), tmp_path / "run"
     refusal("run", path, "--target", "label", "--metric", "f1", "--out", out)
     assert not out.exists()
+    options = ("--model", "svm", "--out", out, "--no-model")
+    refusal("run", path, "--target", "label", "--json", "--grid", "C=-1", *options)
+    assert run_json(path, "--grid", "C=1", *options)["final_params"]["model__C"] == 1
 
 
 @pytest.mark.parametrize(

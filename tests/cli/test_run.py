@@ -87,6 +87,13 @@ def test_the_summary_states_the_task_the_metric_and_each_role(tmp_path):
         assert line in said
 
 
+def test_whole_numbers_taken_for_classes_come_with_a_hint(tmp_path):
+    path = saved(tmp_path, patients().assign(label=[3, 4, 5] * 20))
+    run = ("run", path, "--target", "label", "--model", "linear", *QUICK)
+    assert "add --task regression" in succeed(*run).stdout
+    assert "Nested r2" in succeed(*run, "--task", "regression").stdout
+
+
 @pytest.mark.parametrize("model", Model)
 def test_each_default_grid_learns_classes_and_amounts_on_a_sweep(tmp_path, numeric, model):
     frame = patients(90)[["dose", "level"]]
@@ -103,10 +110,17 @@ def test_scores_are_alike_in_any_unit(tmp_path, model):
     frame = patients()[["dose", "level"]]
     y = np.sin(2 * frame["dose"])
     scores = [
-        run_json(saved(tmp_path, (frame * unit**3).assign(label=y * unit)), "--model", model)["score"]
+        run_json(saved(tmp_path, (frame * unit**3).assign(label=y * unit)), "--model", model)[
+            "score"
+        ]
         for unit in (1e-3, 1, 1e6)
     ]
     np.testing.assert_allclose(scores, scores[1], atol=5e-3)
+
+
+def test_a_table_of_categories_alone(tmp_path):
+    frame = patients()[["city"]].assign(label=lambda frame: frame["city"] == "Oslo")
+    assert run_json(saved(tmp_path, frame), "--model", "linear")["score"] == 1
 
 
 @pytest.mark.parametrize("search", ["random", "tpe"])
@@ -145,7 +159,7 @@ def test_the_quick_set_leaves_out_an_svm_that_cannot_serve(numeric):
 def test_a_long_run_says_its_cost_first(numeric, monkeypatch):
     monkeypatch.setattr("gpu_nestcv.cli.commands._LONG_SECONDS", -1)
     outcome = succeed("run", numeric, "--target", "label", "--model", "svm", "--json", *QUICK)
-    assert outcome.stderr.startswith("This is 131 fits")
+    assert "131 plain fits" in outcome.stderr and "Time    about" in outcome.stderr
     assert "score" in json.loads(outcome.stdout)
 
 

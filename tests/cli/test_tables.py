@@ -85,6 +85,13 @@ def test_other_formats(tmp_path, name):
     assert_is_clean(read(saved(tmp_path, CLEAN, name)))
 
 
+def test_very_long_lines(tmp_path):
+    frame = CLEAN.head(6).assign(city=["word " * 30_000 + str(n) for n in range(6)])
+    data = read(saved(tmp_path, frame))
+    assert data.left_out == {"city": "free text"}
+    assert_is_clean(data, frame.drop(columns="city"))
+
+
 def test_parquet_types_and_index(tmp_path):
     frame = CLEAN.assign(
         city=CLEAN["city"].astype("category"),
