@@ -121,4 +121,4 @@ def _grow_in_parts(forest: Forest, group: Group, resources: Resources) -> None:
 def _seconds(group: Group, rows: int, classes: int) -> float:
     depth = min(int(group.readings[:, 2].max()), 1.2 * math.log2(rows + 1))
     effort = (1.0 if classes == 2 else 1.4 + classes / 20) * (1.3 if group.growth.entropy else 1.0)
-    return 2.7e-9 * effort * group.trees * rows * depth * (group.growth.max_features + 2)
+    return 2.1e-9 * effort * group.trees * rows * depth * (group.growth.max_features + 2)

@@ -35,7 +35,7 @@ _MAX_NEWTON_SIZE = 600
 
 class LogisticSweep(Sweep):
     name = "logistic"
-    shares = "each pass over the rows serves every penalty"
+    shares = "each pass over the rows, for every penalty"
 
     def serves(self, model: Any) -> bool:
         return isinstance(model, LogisticRegression)

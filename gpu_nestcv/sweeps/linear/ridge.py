@@ -92,7 +92,7 @@ class RidgeSweep(Sweep):
             building = moments_bytes(rows, columns, outputs, device)
         solving = 8 * (6 * size**2 + 6 * functions * size + 2 * functions * columns)
         return Cost(
-            seconds=4e-4 + operations / 3e10,
+            seconds=4e-4 + operations / 4.5e10,
             bytes=building + solving + responses_bytes(len(models), shape, device),
         )
 
