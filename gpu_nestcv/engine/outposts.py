@@ -103,16 +103,17 @@ def set_up(run: str, data: Dataset, settings: Settings, libraries: Mapping[str, 
 
 
 def run_parcel(outpost: Outpost, parcel: Parcel, config: dict[str, Any]) -> list[Note]:
-    outpost.arrays.update(parcel.arrays)
+    worker, arrays = outpost.worker, outpost.arrays
+    arrays.update(parcel.arrays)
     try:
-        units = _Unpickler(parcel.pickled, outpost.arrays).load()
+        units = _Unpickler(parcel.pickled, arrays).load()
     except Exception as error:
         raise ClusterError(
             f"The worker {outpost.address} cannot load the estimator or the scorer "
             f"({describe_error(error)}). Every worker must be able to import your own modules: "
             "install them there, or send them with client.upload_file."
         ) from None
-    return run_slice(outpost.worker, units, config)
+    return run_slice(worker, units, config)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -125,6 +126,10 @@ class _Unpickler(pickle.Unpickler):
 
 
 async def stop(run: str) -> None:
+    """Dask cannot stop a task that has started, but our sweeps watch for this."""
     for outpost in list(_OUTPOSTS):
         if outpost.run == run:
+            _OUTPOSTS.discard(outpost)
             outpost.worker.stop()
+            # If Dask has tried to spill or move the outpost, its log of that failure still holds it.
+            del outpost.worker, outpost.arrays

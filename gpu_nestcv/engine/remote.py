@@ -91,10 +91,8 @@ class Remote:
     def _call_off(self, lanes: dict[str, _Lane]) -> None:
         with suppress(Exception, CancelledError):  # the cluster may be what failed
             self._client.cancel([f for lane in lanes.values() for f in (*lane.tasks, lane.outpost)])
-            busy = {name for name, lane in lanes.items() if lane.tasks}
-            if busy and (present := [*busy & set(self._client.nthreads())]):
-                # Dask cannot stop a task that has started, but our sweeps watch for this.
-                self._client.run(stop, self._run, workers=present, wait=False, on_error="ignore")
+            if self._has_started:
+                self._client.run(stop, self._run, wait=False, on_error="ignore")
 
     def run(self, batches: Sequence[Batch], deliver: Deliver) -> None:
         self._backlog.add(batches)

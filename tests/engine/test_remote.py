@@ -1,6 +1,5 @@
 """On a real cluster of processes, which all tests here share."""
 
-import gc
 import os
 import sys
 import threading
@@ -66,8 +65,6 @@ def client(shared_client):
 
 
 def _count_outposts():
-    if outposts._OUTPOSTS:
-        gc.collect()
     return len(outposts._OUTPOSTS)
 
 
@@ -218,6 +215,14 @@ def test_ctrl_c_cancels_the_tasks_and_the_run_resumes_elsewhere(client, tmp_path
     resumed, fits = count_fits(tmp_path, lambda: nested_cv(search, X, Y, **options))
     assert fits <= FITS - 5
     assert_same(resumed, nested_cv(search, X, Y, cv=3))
+
+
+def test_a_driver_that_dies_leaves_no_data_behind(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(remote.Remote, "_call_off", lambda *_: None)
+    with Client(client.scheduler.address, set_as_default=False) as doomed:
+        nested_cv(spy_search(tmp_path), X, Y, cv=2, client=doomed)
+    assert fits_in(tmp_path)
+    wait_until(lambda: not any(client.run(_count_outposts).values()))
 
 
 def test_a_worker_can_retire_in_mid_run(client, tmp_path, monkeypatch):

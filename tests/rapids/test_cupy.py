@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from functools import reduce
 from types import SimpleNamespace
 
 import pytest
@@ -53,23 +52,20 @@ def test_parameters_and_their_order(cupy):
     assert _faults(cupy.ndarray, api.METHODS) == {}
 
 
-def _names(namespace, *above):
-    for name, value in vars(namespace).items():
-        if not name.startswith("_") and name != "card":
-            yield (*above, name)
-            if isinstance(value, SimpleNamespace) or getattr(value, "__module__", "").startswith(
-                "tests"
-            ):
-                yield from _names(value, *above, name)
+def _missing(ours, real):
+    names = [name for name in vars(ours) if not name.startswith("_") and name != "card"]
+    yield from (name for name in names if not hasattr(real, name))
+    for name in names:
+        inner, twin = getattr(ours, name), getattr(real, name, None)
+        if isinstance(inner, SimpleNamespace) or (inspect.isclass(twin) and inner is not twin):
+            yield from _missing(inner, twin)
 
 
 def test_the_rest_of_the_stand_in(cupy):
-    def is_missing(path):
-        return reduce(lambda owner, name: getattr(owner, name, ...), path, cupy) is ...
-
-    assert [path for path in _names(stand_in.cupy()) if is_missing(path)] == []
-    pool = type(cupy.get_default_memory_pool())
-    assert all(hasattr(pool, name) for (name,) in _names(stand_in.MemoryPool))
+    assert list(_missing(stand_in.cupy(), cupy)) == []
+    assert list(_missing(stand_in.MemoryPool, cupy.get_default_memory_pool())) == []
+    # The stand-in's cards set these as they are made.
+    assert all(hasattr(cupy.cuda.Device, name) for name in ("attributes", "id", "mem_info"))
 
 
 def test_what_the_engine_asks_of_cuda(cupy):
