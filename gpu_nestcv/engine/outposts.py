@@ -131,5 +131,5 @@ async def stop(run: str) -> None:
         if outpost.run == run:
             _OUTPOSTS.discard(outpost)
             outpost.worker.stop()
-            # If Dask has tried to spill or move the outpost, its log of that failure still holds it.
+            # If Dask has tried to spill or move the outpost, its log of that still holds it.
             del outpost.worker, outpost.arrays

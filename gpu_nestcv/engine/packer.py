@@ -15,6 +15,7 @@ from gpu_nestcv.engine.units import Unit
 
 # Below this, handing a batch to another process would cost a noticeable share of it.
 _SHORT_SECONDS = 0.05
+_TRIVIAL_SECONDS = 5e-4  # less than any real fit, but more than a baseline
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +109,7 @@ def _for_cores(bundles: list[Batch], cores: int) -> list[Batch]:
     for bundle in bundles:
         if bundle.seconds > room:
             runs.append([])
-            room = min(_SHORT_SECONDS, left / (4 * cores))
+            room = min(_SHORT_SECONDS, max(_TRIVIAL_SECONDS, left / (4 * cores)))
         runs[-1] += bundle.units
         room -= bundle.seconds
         left -= bundle.seconds

@@ -22,7 +22,7 @@ import sklearn
 
 from gpu_nestcv.engine.machines import ClusterError, Machine, survey
 from gpu_nestcv.engine.outposts import Parcels, libraries_of, run_parcel, set_up, stop
-from gpu_nestcv.engine.packer import Backlog, Batch
+from gpu_nestcv.engine.packer import Backlog, Batch, pack
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.slices import read_slice
 from gpu_nestcv.engine.threads import Deliver
@@ -46,6 +46,16 @@ class _Lane:
     is_ready: bool = False
     tasks: dict[Any, tuple[Batch, Sequence[int]]] = field(default_factory=dict)  # by future
     arrays: set[int] = field(default_factory=set)  # those of `Parcels` that it is known to hold
+
+    def running(self) -> list[Batch]:
+        """Without those whose results only wait to be fetched. Their arrays have arrived."""
+        batches = []
+        for future, (batch, arrays) in self.tasks.items():
+            if future.status == "finished":
+                self.arrays.update(arrays)
+            else:
+                batches.append(batch)
+        return batches
 
 
 def _worker_states(dask_scheduler: Any) -> dict[str, str]:
@@ -138,12 +148,17 @@ class Remote:
         lanes = [
             one for name, one in self._lanes.items() if one.is_ready and name not in self._paused
         ]
-        while lanes := [lane for lane in lanes if len(lane.tasks) < lane.machine.threads]:
-            lane = min(lanes, key=lambda lane: len(lane.tasks) / lane.machine.threads)
-            batch = self._backlog.take(batch for batch, _ in lane.tasks.values())
-            if batch is None:
-                lanes.remove(lane)
+        threads = sum(lane.machine.threads for lane in lanes)
+        running = {lane: lane.running() for lane in lanes}
+        while running:
+            # A spare batch hides the round trip, but the last ones wait for whoever is free first.
+            spare = len(self._backlog) > threads
+            lane = min(running, key=lambda lane: len(running[lane]) / lane.machine.threads)
+            has_room = len(running[lane]) < lane.machine.threads + spare
+            if not has_room or (batch := self._backlog.take(running[lane])) is None:
+                del running[lane]
                 continue
+            running[lane].append(batch)
             parcel = self._parcels.wrap(batch.units, lane.arrays)
             call = (run_parcel, lane.outpost, parcel, self._config)
             lane.tasks[self._submit(lane.machine.name, "batch", *call)] = batch, [*parcel.arrays]
@@ -157,6 +172,7 @@ class Remote:
         if future is lane.outpost and future.status == "finished":
             lane.is_ready = True
             return
+        self._dispatch()  # the worker need not wait while its result is fetched
         try:
             notes = future.result(timeout=_SECONDS_TO_FETCH)
         except (CancelledError, KilledWorker):
@@ -167,8 +183,7 @@ class Remote:
         batch, arrays = lane.tasks.pop(future)
         lane.arrays.update(arrays)
         ended, left = read_slice(batch, notes)
-        self._backlog.add([left] if left else [])
-        self._dispatch()  # the worker need not wait for the journal
+        self._backlog.add(pack(left.units, self._settings) if left else [])
         for finished in ended:
             self._backlog.add(deliver(finished))
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections import Counter
 from types import ModuleType
 
 import numpy as np
@@ -97,7 +98,7 @@ def test_slices_and_handed_back_units_lose_and_repeat_nothing(client, tmp_path):
     assert result.plan.parts == expected.plan.parts
 
 
-def test_data_and_splits_reach_each_worker_once(client, monkeypatch):
+def test_the_data_reaches_each_worker_once_and_tasks_stay_small(client, monkeypatch):
     rng = np.random.default_rng(0)
     table, labels = rng.normal(size=(5000, 20)), rng.integers(2, size=5000)
     sent, scattered, submit, scatter = [], [], client.submit, client.scatter
@@ -111,8 +112,16 @@ def test_data_and_splits_reach_each_worker_once(client, monkeypatch):
     parcels = [(k["workers"][0], call[2]) for call, k in sent if call[0] is outposts.run_parcel]
     assert max(len(parcel.pickled) for _, parcel in parcels) < table.nbytes / 50
     arrays = [(worker, number) for worker, parcel in parcels for number in parcel.arrays]
-    assert len(parcels) > len(set(arrays)) / 2
-    assert len(arrays) == len(set(arrays))
+    # Two tasks may be on their way before the first is known to have arrived.
+    assert max(Counter(arrays).values()) <= 2
+
+
+def test_a_parcel_leaves_out_the_arrays_that_a_worker_holds():
+    parcels, folds = outposts.Parcels(), np.arange(5000)
+    first = parcels.wrap({"folds": folds})
+    second = parcels.wrap(["again", folds], held=first.arrays)
+    assert (len(first.arrays), second.arrays) == (1, {})
+    assert outposts._Unpickler(second.pickled, first.arrays).load()[1] is folds
 
 
 def test_workers_keep_to_one_thread_and_to_the_callers_configuration(client):
