@@ -2,12 +2,14 @@
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 # Below this share of the two norms, the product has lost too many digits of a distance.
 _CANCELLED = 1e-6
 _UNDERFLOW = -1000.0
 
 _jit = njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"})
+_helper = register_jitable(fastmath={"contract", "nnan", "nsz"})
 
 
 @_jit
@@ -30,7 +32,7 @@ def finish_distances(
                 line[j] = _distance(left[i], right[j])
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+@register_jitable(fastmath={"contract", "reassoc"})
 def _distance(x: np.ndarray, y: np.ndarray) -> float:
     total = 0.0
     for column in range(len(x)):
@@ -39,15 +41,23 @@ def _distance(x: np.ndarray, y: np.ndarray) -> float:
 
 
 @_jit
-def rbf_values(distances: np.ndarray, gamma: float, out: np.ndarray) -> None:
-    """exp(-gamma * distances), for flat arrays. The library's exp would not vectorise."""
+def rbf_values(distances: np.ndarray, rows: np.ndarray, gamma: float, out: np.ndarray) -> None:
+    """exp(-gamma * distances[rows])"""
     rate = -gamma * 1.4426950408889634
-    for t in range(len(distances)):
-        x = max(rate * distances[t], _UNDERFLOW)
-        shifted = np.float64(x + 1.5 * 2.0**52)  # the nearest integer is now in the last bits
-        r = (x - (shifted - 1.5 * 2.0**52)) * 0.6931471805599453
-        series = 1 / 479001600
-        for factorial in (39916800, 3628800, 362880, 40320, 5040, 720, 120, 24, 6, 2, 1, 1):
-            series = series * r + 1 / factorial
-        bits = np.float64(series).view(np.int64) + (shifted.view(np.int64) << 52)
-        out[t] = np.int64(bits).view(np.float64) if x > _UNDERFLOW else 0.0
+    for i in range(len(rows)):
+        source, target = distances[rows[i]], out[i]
+        for j in range(len(source)):
+            target[j] = _exp2(rate * source[j])
+
+
+@_helper
+def _exp2(x: float) -> float:
+    """2**x, for x <= 0. The library's would not vectorise."""
+    x = max(x, _UNDERFLOW)
+    shifted = np.float64(x + 1.5 * 2.0**52)  # the nearest integer is now in the last bits
+    r = (x - (shifted - 1.5 * 2.0**52)) * 0.6931471805599453
+    series = 1 / 479001600
+    for factorial in (39916800, 3628800, 362880, 40320, 5040, 720, 120, 24, 6, 2, 1, 1):
+        series = series * r + 1 / factorial
+    bits = np.float64(series).view(np.int64) + (shifted.view(np.int64) << 52)
+    return np.int64(bits).view(np.float64) if x > _UNDERFLOW else 0.0

@@ -24,8 +24,10 @@ extern "C" __global__ void finish_distances(double* tile, const double* left, co
     tile[entry] = distance;
 }
 
-extern "C" __global__ void rbf_values(const double* distances, double gamma, double* out,
-                                      long long count) {
+// out: (n_rows, columns), exp(-gamma * distances[rows])
+extern "C" __global__ void rbf_values(const double* distances, const long long* rows, double gamma,
+                                      double* out, long long n_rows, long long columns) {
     const long long entry = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-    if (entry < count) out[entry] = exp(-gamma * distances[entry]);
+    if (entry >= n_rows * columns) return;
+    out[entry] = exp(-gamma * distances[rows[entry / columns] * columns + entry % columns]);
 }

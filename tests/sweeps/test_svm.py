@@ -207,8 +207,8 @@ def test_auc_at_a_large_gamma_needs_the_smallest_values(backend):
 
 
 def test_the_exponential_is_exact_to_the_last_digits():
-    distances, out = np.geomspace(1e-12, 2000, 5000), np.empty(5000)
-    rbf_values(distances, 0.5, out)
+    distances, out = np.geomspace(1e-12, 2000, 5000)[None], np.empty((1, 5000))
+    rbf_values(distances, np.arange(1), 0.5, out)
     np.testing.assert_allclose(out, np.exp(-0.5 * distances), rtol=2e-13, atol=1e-300)
 
 

@@ -33,6 +33,16 @@ class Points:
         return Points(self.values[rows], self.norms[rows])
 
 
+class Room:
+    """Memory for one tile after another. Fresh pages for each would cost as much as its sums."""
+
+    def __init__(self, backend: Backend, entries: int) -> None:
+        self._memory = backend.xp.empty(entries)
+
+    def shaped(self, rows: int, columns: int) -> Array:
+        return self._memory[: rows * columns].reshape(rows, columns)
+
+
 @dataclass(frozen=True)
 class Space:
     """The base of a Gram function: squared distances for RBF, and otherwise dot products."""
@@ -40,8 +50,9 @@ class Space:
     backend: Backend
     has_distances: bool
 
-    def between(self, left: Points, right: Points) -> Array:
-        tile = left.values @ right.values.T
+    def between(self, left: Points, right: Points, room: Room) -> Array:
+        tile = room.shaped(len(left), len(right))
+        self.backend.xp.matmul(left.values, right.values.T, out=tile)
         if not self.has_distances:
             return tile
         arrays = (tile, left.values, right.values, left.norms, right.norms)
@@ -59,27 +70,26 @@ class Space:
 
         def fill_strip(top: int) -> None:
             resources.raise_if_stopped()
-            rows = slice(top, top + side)
+            rows, room = slice(top, top + side), Room(self.backend, min(n, side) ** 2)
             for left in range(0, top + 1, side):
                 columns = slice(left, left + side)
-                tile = self.between(points[rows], points[columns]).astype(np.float32)
-                base[rows, columns] = tile
+                base[rows, columns] = self.between(points[rows], points[columns], room)
                 if left < top:
-                    base[columns, rows] = tile.T
+                    base[columns, rows] = base[rows, columns].T
 
         resources.map(fill_strip, range(0, n, side)[::-1])
         return base
 
-    def values(self, base: Array, gram: Gram) -> Array:
-        """In float64 and with no floor, which the ranking of distant rows needs."""
+    def values(self, base: Array, rows: Array, gram: Gram, room: Room) -> Array:
+        """Of some rows of a tile. In float64 and with no floor, as ranking distant points needs."""
         if gram.degree != RBF:
-            return base if gram == LINEAR else (gram.gamma * base + gram.coef0) ** gram.degree
-        out = self.backend.xp.empty_like(base)
+            return (gram.gamma * base[rows] + gram.coef0) ** gram.degree
+        out = room.shaped(len(rows), base.shape[1])
         if self.backend.is_cuda:
-            args = (base, np.float64(gram.gamma), out, np.int64(base.size))
-            self.backend.launch("gram.rbf_values", _blocks(base), _THREADS, *args)
+            args = (base, rows, np.float64(gram.gamma), out, *map(np.int64, out.shape))
+            self.backend.launch("gram.rbf_values", _blocks(out), _THREADS, *args)
         else:
-            cpu.rbf_values(base.ravel(), gram.gamma, out.ravel())
+            cpu.rbf_values(base, rows, gram.gamma, out)
         return out
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from gpu_nestcv.backend import Array, Device
 from gpu_nestcv.kernels.cpu.svm import Path
 from gpu_nestcv.sweeps.base import Cost, Outcome, Problem, Resources, Shape
-from gpu_nestcv.sweeps.svm.gram import Points, tile_side
+from gpu_nestcv.sweeps.svm.gram import Points, Room, tile_side
 from gpu_nestcv.sweeps.svm.job import Job
 from gpu_nestcv.sweeps.svm.solver import solve_paths
 from gpu_nestcv.sweeps.svm.sweep import SvmSweep, guess_seconds, job_bytes, solver_bytes
@@ -140,10 +140,11 @@ class _Pair:
 
         def update(start: int) -> None:
             self._resources.raise_if_stopped()
-            rows = slice(start, start + side)
+            rows, entries = slice(start, start + side), min(len(self._points), side) ** 2
+            for_base, for_values = (Room(self._backend, entries) for _ in range(2))
             for first in range(0, len(sources), side):
-                base = space.between(sources[first : first + side], self._points[rows])
-                values = space.values(base, self._path.gram)
+                base = space.between(sources[first : first + side], self._points[rows], for_base)
+                values = space.values(base, self._xp.arange(len(base)), self._path.gram, for_values)
                 self._gradient[rows] -= changes[first : first + side] @ values
 
         self._resources.map(update, range(0, len(self._points), side))

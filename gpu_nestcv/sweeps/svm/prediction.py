@@ -11,7 +11,7 @@ import numpy as np
 from gpu_nestcv.backend import Array, Backend, Device
 from gpu_nestcv.kernels.cpu.svm import Gram
 from gpu_nestcv.sweeps.base import Problem, Resources, Shape
-from gpu_nestcv.sweeps.svm.gram import Points
+from gpu_nestcv.sweeps.svm.gram import Points, Room
 from gpu_nestcv.sweeps.svm.training import Training
 
 
@@ -26,38 +26,61 @@ class Machines:
     steps: np.ndarray  # of each member
 
 
+@dataclass(frozen=True)
+class _Expansion:
+    """One path's machines, cut down to its own support vectors. All arrays are the backend's."""
+
+    vectors: Array  # positions among the support vectors of all paths
+    edges: list[int]  # where each class starts among `vectors`
+    alphas: Array  # (steps * lines, vectors)
+    biases: Array
+    members: Array
+    steps: Array
+
+    @classmethod
+    def of(cls, path: Machines, support: Array, is_own: Array, training: Training) -> _Expansion:
+        backend = training.backend
+        vectors = backend.xp.flatnonzero(is_own[support])
+        rows = support[vectors]
+        return cls(
+            vectors,
+            backend.to_host(rows).searchsorted(training.starts).tolist(),
+            path.alphas.reshape(-1, len(is_own)).take(rows, axis=1),
+            path.biases,
+            backend.to_device(np.asarray(path.members)),
+            backend.to_device(path.steps),
+        )
+
+
 def respond(
     paths: Sequence[Machines], training: Training, problem: Problem, resources: Resources
 ) -> dict[str, Array]:
     if not paths:
         return {}
     backend, space, xp = resources.backend, training.space, resources.backend.xp
-    is_support = xp.zeros(len(training.points), bool)
-    for path in paths:
-        is_support |= path.alphas.any(axis=(0, 1))
-    support = xp.flatnonzero(is_support)
+    is_support = [path.alphas.any(axis=(0, 1)) for path in paths]
+    support = xp.flatnonzero(xp.stack(is_support).any(axis=0))
     vectors = training.points[support]
-    edges = backend.to_host(support).searchsorted(training.starts).tolist()
-    coefficients = [path.alphas.reshape(-1, len(is_support))[:, support] for path in paths]
-    places = [
-        [backend.to_device(np.asarray(some)) for some in (path.members, path.steps)]
-        for path in paths
+    expansions = [
+        _Expansion.of(path, support, own, training)
+        for path, own in zip(paths, is_support, strict=True)
     ]
-
     reader, X = _Reader(problem, backend), problem.evaluation.values
-    width = _tile_width(len(is_support), len(training.pairs), len(problem.models), backend.device)
+    sizes = len(training.points), len(training.pairs), len(problem.models)
+    width = min(len(X), _tile_width(*sizes, backend.device))
+    for_base, for_values = (Room(backend, len(vectors) * width) for _ in range(2))
     responses: dict[str, Array] = {}
     for start in range(0, len(X), width):
         resources.raise_if_stopped()
         rows = slice(start, start + width)
-        base = space.between(vectors, Points.of(X[rows], training.centre, backend))
-        for path, alphas, (members, steps) in zip(paths, coefficients, places, strict=True):
-            values = space.values(base, path.gram)
-            for method, answers in reader.read(alphas, values, edges, path.biases).items():
+        base = space.between(vectors, Points.of(X[rows], training.centre, backend), for_base)
+        for path, expansion in zip(paths, expansions, strict=True):
+            values = space.values(base, expansion.vectors, path.gram, for_values)
+            for method, answers in reader.read(expansion, values).items():
                 if method not in responses:
                     shape = (len(problem.models), len(X), *answers.shape[2:])
                     responses[method] = xp.zeros(shape, answers.dtype)
-                responses[method][members, rows] = answers[steps]
+                responses[method][expansion.members, rows] = answers[expansion.steps]
     return responses
 
 
@@ -90,11 +113,10 @@ class _Reader:
             # +1 for the first class of a pair, and -1 for the second.
             self._sides = backend.to_device(np.eye(n)[:, first] - np.eye(n)[:, second])
 
-    def read(
-        self, alphas: Array, values: Array, edges: list[int], biases: Array
-    ) -> dict[str, Array]:
+    def read(self, expansion: _Expansion, values: Array) -> dict[str, Array]:
+        alphas, biases = expansion.alphas, expansion.biases
         if self._n_classes > 2:
-            answers = self._among_many(self._pair_decisions(alphas, values, edges, biases))
+            answers = self._among_many(self._pair_decisions(expansion, values))
         elif self._n_classes == 2:
             decisions = -(alphas @ values + biases)  # scikit-learn speaks for the second class
             answers = {"predict": (decisions >= 0).astype(np.int32), "decision_function": decisions}
@@ -102,12 +124,11 @@ class _Reader:
             answers = {"predict": alphas @ values + biases}
         return {method: answers[method] for method in self._problem.methods}
 
-    def _pair_decisions(
-        self, alphas: Array, values: Array, edges: list[int], biases: Array
-    ) -> Array:
+    def _pair_decisions(self, expansion: _Expansion, values: Array) -> Array:
         """Shaped (pairs, steps, rows)."""
+        alphas, biases = expansion.alphas, expansion.biases
         sums = self._xp.empty((self._n_classes, len(alphas), values.shape[1]))
-        for own, (start, end) in enumerate(pairwise(edges)):
+        for own, (start, end) in enumerate(pairwise(expansion.edges)):
             self._xp.matmul(alphas[:, start:end], values[start:end], out=sums[own])
         sums = sums.reshape(self._n_classes, len(biases), self._n_classes - 1, -1)
         first, its_line, second, other_line = self._pair_ends

@@ -17,10 +17,11 @@ _BLOCK_SIZES = (64, 128, 256, 512)  # the last is MAX_THREADS in svm.cu
 def solve_paths(paths: Sequence[Path], resources: Resources) -> None:
     if resources.backend.is_cuda:
         _launch(paths, resources.backend)
-    else:
+    elif paths:
+        side = largest_working_set(max(path.pairs[:, :, 2].sum(axis=1).max() for path in paths))
+        scratch = np.empty((side, side), np.float32)
         for path in paths:
-            side = largest_working_set(path.pairs[:, :, 2].sum(axis=1).max())
-            solve_path(path, np.empty((side, side), np.float32), resources.stop)
+            solve_path(path, scratch, resources.stop)
     resources.raise_if_stopped()
 
 
