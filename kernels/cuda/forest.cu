@@ -17,6 +17,7 @@ using u64 = unsigned long long;
 
 constexpr int MAX_THREADS = 256;
 constexpr int BINS = 64;
+constexpr int CELLS = BINS * BINS / 2;  // the bins take 1, 3, ... 63, 63, ... 3, 1 of them
 constexpr int LANES = 32;
 constexpr int STRIDE = LANES + BINS + 1;  // of a histogram's lines; odd, against bank conflicts
 constexpr int SUMS_AT_ONCE = 16;          // more classes than this take several passes
@@ -251,14 +252,19 @@ struct Bins {
   int rows;                // in the window
 
   __device__ __forceinline__ int of(unsigned rank) const {
-    if (scale) return (int)((rank - low) * scale >> 32);
+    if (scale) {
+      const int cell = (int)((rank - low) * scale >> 32);
+      const int from_end = (int)sqrtf(min(cell, CELLS - 1 - cell) + 0.5f);
+      return cell < CELLS / 2 ? from_end : BINS - 1 - from_end;
+    }
     int smaller = 0;
     for (int j = 0; j < rows; ++j) smaller += listed[j] < rank;
     return smaller;
   }
 
   __device__ __forceinline__ unsigned first_rank(i64 bin) const {
-    return low + (unsigned)(((bin << 32) + scale - 1) / scale);
+    const i64 cell = bin < BINS / 2 ? bin * bin : CELLS - (BINS - bin) * (BINS - bin);
+    return low + (unsigned)(((cell << 32) + scale - 1) / scale);
   }
 };
 
@@ -279,7 +285,7 @@ __device__ __forceinline__ Bins lay_out_bins(const View& view, const unsigned* r
     if (few) listed[atomicAdd(&n_listed, 1)] = rank;
   }
   block_extremes(low, high);
-  return {low, high, few ? 0 : ((i64)BINS << 32) / (high - low + 1), listed, window.rows};
+  return {low, high, few ? 0 : ((i64)CELLS << 32) / (high - low + 1), listed, window.rows};
 }
 
 // Leaves in place LANES + b of each line the sum over all rows up to and including bin b.
@@ -369,7 +375,7 @@ __device__ __forceinline__ Cut search(const Forest& forest, const View& view, in
   while (rows_to[right] == rows_to[left]) ++right;
   int rows = (int)(rows_to[right] - rows_to[left - 1]);
   const unsigned last_left = bins.first_rank(left + 1) - 1;
-  if (bins.scale >= 1LL << 32 || rows == 2 || rows == window.rows)
+  if (bins.scale >= (i64)BINS << 32 || rows == 2 || rows == window.rows)
     return {gain, last_left, {0, 0, 0}, true};
   const unsigned high = min(bins.first_rank(right + 1) - 1, bins.high);
   return {gain, last_left, {bins.first_rank(left), high, rows}, true};
