@@ -10,17 +10,15 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import chardet
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
 from gpu_nestcv.cli.cells import NOT_A_NUMBER, fold, is_number, proven_mark
+from gpu_nestcv.cli.encoding import declared_encoding
 from gpu_nestcv.cli.header import HEAD_ROWS, column_names, header_position
 
-_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 cp1252 cp1250 cp1251 gb18030 big5 cp932 cp949"
-_SAMPLE_BYTES = 2**23
 _FEWEST_LINES, _HEAD_CHARACTERS = 20, 2**18  # the head of a wide file has fewer rows
 _MOST_NOTES = 10
 _MISSING = sorted({case(word) for word in NOT_A_NUMBER for case in (str.lower, str.upper)})
@@ -41,7 +39,7 @@ class Layout:
 def find_layout(
     path: Path, wanted: Collection[str], encoding: str | None, decimal: str | None
 ) -> Layout:
-    encoding = encoding or _encoding(path)
+    encoding = encoding or declared_encoding(path)
     with path.open(encoding=encoding, newline="") as file:
         lines = [*islice(file, _FEWEST_LINES), *file.readlines(_HEAD_CHARACTERS)][:HEAD_ROWS]
     lines = [line.removeprefix("\ufeff") for line in lines]
@@ -84,13 +82,6 @@ def _numbered_rows(layout: Layout, as_text: Collection[str] | None) -> tuple[pa.
     places = np.delete(np.arange(len(table) + len(ragged)), skipped)
     _refuse_ragged(layout, ragged, places[_last_filled(table)] if len(table) else np.inf)
     return table, layout.first_row + places
-
-
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        sample = file.read(_SAMPLE_BYTES)
-    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS.split())
-    return "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
 
 
 def _is_filled(row: Sequence[str]) -> bool:

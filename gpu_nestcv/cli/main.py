@@ -1,10 +1,12 @@
 """The `gpu-nestcv` command. Heavy libraries load inside the commands, so that --help is instant."""
 
+import gc
 import inspect
 import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,6 +59,17 @@ def _command(function: Callable[[Any], None]) -> Callable[[Any], None]:
     return function
 
 
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Modules are never garbage, and searching them for it takes a fifth of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         console.show(f"gpu-nestcv {__version__}")
@@ -75,7 +88,8 @@ def _main(
 @_command
 def run(options: RunOptions) -> None:
     """Tune models on a table, and score them on rows that the tuning never saw."""
-    from gpu_nestcv.cli import commands
+    with _quick_imports():
+        from gpu_nestcv.cli import commands
 
     commands.run(options)
 
@@ -83,7 +97,8 @@ def run(options: RunOptions) -> None:
 @_command
 def plan(options: RunOptions) -> None:
     """Say what run would do with the same options, and how long it would take."""
-    from gpu_nestcv.cli import commands
+    with _quick_imports():
+        from gpu_nestcv.cli import commands
 
     commands.plan(options)
 
@@ -91,7 +106,8 @@ def plan(options: RunOptions) -> None:
 @_command
 def folds(options: FoldOptions) -> None:
     """Write the table again, with the outer fold that run gives each row."""
-    from gpu_nestcv.cli import commands
+    with _quick_imports():
+        from gpu_nestcv.cli import commands
 
     commands.folds(options)
 
@@ -99,7 +115,8 @@ def folds(options: FoldOptions) -> None:
 @_command
 def predict(options: PredictOptions) -> None:
     """Apply a run's final model to a table. Open only a model that you trust."""
-    from gpu_nestcv.cli import saved_model
+    with _quick_imports():
+        from gpu_nestcv.cli import saved_model
 
     saved_model.predict(options)
 
@@ -112,7 +129,8 @@ def report(
     ] = None,
 ) -> None:
     """Print a saved result, and write its report again."""
-    from gpu_nestcv.cli import commands
+    with _quick_imports():
+        from gpu_nestcv.cli import commands
 
     commands.report(folder, out)
 
@@ -128,7 +146,8 @@ def doctor() -> None:
 @app.command()
 def demo(device: DeviceOption = Device.auto) -> None:
     """Score an SVM on the breast-cancer data, nested beside flat."""
-    from gpu_nestcv.cli.demo import INTRODUCTION, MORAL, run_demo
+    with _quick_imports():
+        from gpu_nestcv.cli.demo import INTRODUCTION, MORAL, run_demo
 
     console.show(f"{INTRODUCTION}\n")
     with console.in_option_names():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import pyarrow as pa
 
 from gpu_nestcv.cli import delimited
 from gpu_nestcv.cli.cells import TEXT, Spelling, cell_text, fold, is_number, is_text, proven_mark
+from gpu_nestcv.cli.encoding import ask_for_encoding
 from gpu_nestcv.cli.header import (
     HEAD_ROWS,
     UNNAMED,
@@ -63,13 +63,12 @@ def read_table(
         elif suffix in _WORKBOOKS:
             frame = _read_workbook(path, reading.sheet, wanted, remarks)
         else:
-            frame, decimal = _read_delimited(
-                delimited.find_layout(path, wanted, reading.encoding, decimal), as_text, remarks
-            )
+            layout = delimited.find_layout(path, wanted, reading.encoding, decimal)
+            frame, decimal = _read_delimited(layout, as_text)
     except (UnicodeError, pa.ArrowInvalid) as error:
-        is_encoding = isinstance(error, UnicodeError) or "UTF8" in str(error)
-        cure = "If it is a CSV file, name its encoding, as in --encoding cp1252."
-        raise ValueError(f"{path} cannot be read. {cure if is_encoding else error}") from error
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            raise ValueError(ask_for_encoding(path, reading.encoding)) from error
+        raise ValueError(f"{path} cannot be read. {error}") from error
     if decimal is None and suffix in _PARQUET + _WORKBOOKS:
         decimal = proven_mark(frame.head(HEAD_ROWS).select_dtypes(TEXT).to_numpy().ravel())
     frame = _without_blanks(frame)
@@ -82,10 +81,8 @@ def read_table(
 
 
 def _read_delimited(
-    layout: delimited.Layout, as_text: Collection[str] | None, remarks: list[str]
+    layout: delimited.Layout, as_text: Collection[str] | None
 ) -> tuple[pd.DataFrame, str | None]:
-    if not codecs.lookup(layout.encoding).name.startswith("utf"):
-        remarks.append(f"read as {layout.encoding}")
     cells, rows = delimited.read_rows(layout, as_text)
     has_commas = any("," in cell for row in layout.head for cell in row if is_number(cell))
     is_standard = layout.separator in ",\t" and not has_commas

@@ -61,8 +61,8 @@ def test_a_variant_gives_the_clean_data(tmp_path, name):
     assert_is_clean(read(written(tmp_path, SAME[name])))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
-def test_windows_encodings(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_a_byte_order_mark_declares_the_encoding(tmp_path, encoding):
     assert_is_clean(read(written(tmp_path, TEXT, encoding)))
 
 
@@ -70,14 +70,22 @@ def test_windows_encodings(tmp_path, encoding):
 def test_chinese_headers_and_labels(tmp_path, encoding):
     frame = CLEAN.drop(columns="city").replace({"ill": "恶性", "well": "良性"})
     text = frame.set_axis(["剂量", "水平", "诊断"], axis=1).to_csv(index=False)
-    data = read(written(tmp_path, text, encoding), target="诊断")
+    data = read(written(tmp_path, text, encoding), target="诊断", encoding=encoding)
     assert list(data.X) == ["剂量", "水平"]
     assert data.y.tolist() == frame["label"].tolist()
 
 
-def test_a_wrong_encoding_names_the_option(tmp_path):
-    with pytest.raises(ValueError, match="--encoding"):
-        read(written(tmp_path, TEXT, "cp1252"), encoding="utf-8")
+@pytest.mark.parametrize("rows_above", [0, 20_000])
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [("cp1252", "año"), ("cp1250", "věk"), ("cp1251", "да"), ("gbk", "恶性"), ("cp932", "はい")],
+)
+def test_a_code_page_is_asked_for_with_its_reading(tmp_path, encoding, word, rows_above):
+    text = "dose,label\n" + "0.123456789012,well\n" * rows_above + f"1.5,{word}\n2.5,well\n" * 2
+    path = written(tmp_path, text, encoding)
+    with pytest.raises(ValueError, match=f"not UTF-8 text.*--encoding {encoding} for '{word}'"):
+        read(path)
+    assert set(read(path, encoding=encoding).y) == {word, "well"}
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "T.CSV"])
