@@ -114,7 +114,7 @@ def open_driver(
         progress = scope.enter_context(progress_bar(preferences.progress, seconds))
         executor: Any
         if preferences.client is None:
-            executor = Threads(data, settings)
+            executor = Threads(data, settings, planner.ingredients)
         else:
             executor = Remote(preferences.client, data, settings, planner.ingredients())
         yield Driver(planner, settings, scope.enter_context(executor), progress, records)

@@ -18,11 +18,13 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import check_random_state
 
 from gpu_nestcv.backend import is_device_array
 from gpu_nestcv.engine.provenance import (
     Uses,
     is_installed,
+    is_named_in_its_module,
     library_version,
     nested_code,
     source_digest,
@@ -102,6 +104,8 @@ class _Walk:
             return self._module(value, None)
         if isinstance(value, _INERT) or value is sys.stdout or value is sys.stderr:
             return ["inert"]
+        if value is check_random_state(None):
+            return ["NumPy's global generator"]  # SciPy's distributions hold it
         return _table(value) or _wrapper(value) or self._reduced(value)
 
     def _apart(self, value: Any) -> bytes:
@@ -120,11 +124,9 @@ class _Walk:
         library = self._library(value.__module__)
         if library is None:
             return None
-        found = sys.modules.get(value.__module__)
-        for name in value.__qualname__.split("."):
-            found = getattr(found, name, None)
         is_native = isinstance(value, type) and not value.__flags__ & (1 << 9)  # no heap type
-        return ["library", value.__qualname__, *library] if found is value or is_native else None
+        is_named = is_native or is_named_in_its_module(value)
+        return ["library", value.__qualname__, *library] if is_named else None
 
     def _class(self, kind: type) -> list[Any]:
         # Python keeps its own notes, and some caches, under names like __this__.
@@ -137,10 +139,10 @@ class _Walk:
         }
         functions = [getattr(member, "__func__", member) for member in members.values()]
         uses = Uses(*(f.__code__ for f in functions if isinstance(f, FunctionType)))
-        kept = {name: member for name, member in members.items() if not uses.is_tally(name)}
+        kept = {name: member for name, member in members.items() if not uses.is_tally(name, member)}
         file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
         built = source_digest(kind.__module__) if file.endswith((".so", ".pyd")) else b""
-        return ["class", kind.__qualname__, kind.__bases__, kept, built]
+        return ["class", kind.__name__, kind.__bases__, kept, built]
 
     def _function(self, function: FunctionType) -> list[Any]:
         if named := self._library_name(function):
@@ -169,13 +171,13 @@ class _Walk:
         ]
         attributes = {name: v for name, v in vars(function).items() if name != "__signature__"}
         for name, value in (*outside.items(), *attributes.items()):
-            if not uses.is_tally(name) and name not in ("__file__", "__name__"):
-                parts += [name, self._used(name, value, code)]
+            if not uses.is_tally(name, value) and name not in ("__file__", "__name__"):
+                parts += [name, self._used(name, value, code, name in uses.whole)]
         return parts
 
-    def _used(self, name: str, value: Any, code: CodeType) -> bytes:
+    def _used(self, name: str, value: Any, code: CodeType, is_whole: bool) -> bytes:
         try:
-            if isinstance(value, ModuleType):
+            if isinstance(value, ModuleType) and not is_whole:
                 value = self._module(value, {n for c in nested_code(code) for n in c.co_names})
             return self.digest(value)
         except UnstableError as error:

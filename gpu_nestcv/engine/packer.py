@@ -15,6 +15,8 @@ from gpu_nestcv.engine.units import Unit
 
 # Below this, handing a batch to another process would cost a noticeable share of it.
 _SHORT_SECONDS = 0.05
+# Of one core. A GPU batch ends as a whole, and a crash should lose minutes of it, not hours.
+_LONG_SECONDS = 3000
 _TRIVIAL_SECONDS = 5e-4  # less than any real fit, but more than a baseline
 
 
@@ -119,7 +121,9 @@ def _for_cores(bundles: list[Batch], cores: int) -> list[Batch]:
 def _for_gpus(bundles: list[Batch], gpus: int, max_bytes: int) -> list[Batch]:
     """As few batches as memory allows, as long as each other, and as many for every GPU."""
     needed = sum(min(bundle.bytes, max_bytes) for bundle in bundles) / max_bytes
+    needed = max(needed, sum(bundle.seconds for bundle in bundles) / _LONG_SECONDS)
     count = gpus * max(1, math.ceil(needed / gpus))
+    count = min(count, len(bundles))
     runs: list[list[Unit]] = [[] for _ in range(count)]
     seconds, held = [0.0] * count, [0] * count
     for bundle in sorted(bundles, key=lambda bundle: -bundle.seconds):

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import tempfile
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import joblib
 import sklearn
 
+from gpu_nestcv.engine.fingerprints import Fingerprints
 from gpu_nestcv.engine.packer import Batch
+from gpu_nestcv.engine.provenance import imported_user_code
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.slices import Note, run_slice
 from gpu_nestcv.engine.units import Unit
@@ -29,57 +35,104 @@ _COLD_SECONDS = 2.0
 _WARM_SECONDS = 0.2
 
 
-class Processes:
-    """The pool outlives a run by a minute, so that the next run need not start it again."""
+class _Pool:
+    """It outlives a run by a minute, so that the next run need not start it again.
 
-    def __init__(self, data: Dataset, settings: Settings) -> None:
+    loky's own reusable pool belongs to one thread, and ours end with their run.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._executor: Any = None
+        self._size = 0
+        self._last_used = -math.inf
+
+    def is_warm(self, size: int) -> bool:
+        return size == self._size and time.monotonic() - self._last_used < _IDLE_SECONDS
+
+    def submit(self, size: int, *call: Any) -> Any:
+        from loky import BrokenProcessPool, ProcessPoolExecutor
+
+        with self._lock:
+            self._last_used = time.monotonic()
+            if size == self._size:
+                with suppress(BrokenProcessPool):
+                    return self._executor.submit(*call)
+            if self._executor is not None:
+                self._executor.shutdown(wait=False)
+            self._size = size
+            self._executor = ProcessPoolExecutor(
+                size,
+                timeout=_IDLE_SECONDS,
+                env=_ONE_THREAD,
+                # A terminal sends Ctrl-C to every process, and the driver alone should answer it.
+                initializer=signal.signal,
+                initargs=(signal.SIGINT, signal.SIG_IGN),
+            )
+            return self._executor.submit(*call)
+
+    def kill(self) -> None:
+        with self._lock:
+            if self._executor is not None:
+                self._executor.shutdown(wait=True, kill_workers=True)
+            self._executor, self._size = None, 0
+
+
+_POOL = _Pool()
+
+
+class Processes:
+    """One run's use of the pool. `ingredients` gives the run's steps and metrics."""
+
+    def __init__(
+        self, data: Dataset, settings: Settings, ingredients: Callable[[], list[Any]]
+    ) -> None:
         self._data = data
         self._settings = replace(
             settings, device="cpu", max_bytes={"cpu": settings.max_bytes["cpu"]}
         )
+        self._ingredients = ingredients
         self._lock = threading.Lock()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._pool: Any = None
         self._is_closed = False
 
     def run(self, batch: Batch) -> list[Note]:
         with self._lock:
             if self._is_closed:
                 raise Cancelled
-            if self._folder is None:
-                self._start()
-            assert self._folder is not None
-            task = self._pool.submit(_run, self._folder.name, batch.units, sklearn.get_config())
+            self._folder = self._folder or self._write_run()
+            call = (_run, self._folder.name, batch.units, sklearn.get_config())
+            task = _POOL.submit(self._settings.threads, *call)
         return task.result()
 
     def close(self, *, kill: bool) -> None:
         with self._lock:
             self._is_closed = True
-            if kill and self._pool is not None:
-                self._pool.shutdown(wait=True, kill_workers=True)
             if self._folder is not None:
+                if kill:
+                    _POOL.kill()
                 self._folder.cleanup()
 
-    def _start(self) -> None:
-        from loky import get_reusable_executor
-
-        self._folder = tempfile.TemporaryDirectory(prefix="gpu-nestcv-", ignore_cleanup_errors=True)
+    def _write_run(self) -> tempfile.TemporaryDirectory[str]:
+        imported = imported_user_code(self._ingredients())
+        code = cloudpickle.dumps(imported), Fingerprints().of(imported)
         data = replace(self._data, X=self._data.host_X())
-        joblib.dump((data, self._settings), Path(self._folder.name, "run"))
-        self._pool = get_reusable_executor(
-            self._settings.threads,
-            timeout=_IDLE_SECONDS,
-            env=_ONE_THREAD,
-            # A terminal sends Ctrl-C to every process, and the driver alone should answer it.
-            initializer=signal.signal,
-            initargs=(signal.SIGINT, signal.SIG_IGN),
-        )
+        folder = tempfile.TemporaryDirectory(prefix="gpu-nestcv-", ignore_cleanup_errors=True)
+        try:
+            joblib.dump((data, self._settings, *code), Path(folder.name, "run"))
+        except BaseException:
+            folder.cleanup()
+            raise
+        return folder
 
 
 @lru_cache(maxsize=1)
 def _worker(folder: str) -> Worker:
     # Mapped, so that all processes share one copy of the data.
-    data, settings = joblib.load(Path(folder, "run"), mmap_mode="c")
+    data, settings, imported, fingerprint = joblib.load(Path(folder, "run"), mmap_mode="c")
+    # A module imported here lacks what the caller has set in it since, or is an older edit.
+    if Fingerprints().of(cloudpickle.loads(imported)) != fingerprint:
+        raise RuntimeError("The user's code is not the same in this process.")
     return Worker(data, settings, settings.threads)
 
 
@@ -120,16 +173,12 @@ class GilWatch:
         if not 0.5 / self._threads < busy < 0.9:
             return
         seconds_lost = self._guessed_left / self._guessed * self._wall / self._threads * (1 - busy)
-        if seconds_lost > _COLD_SECONDS or (seconds_lost > _WARM_SECONDS and _is_pool_warm()):
+        if seconds_lost > _COLD_SECONDS or (
+            seconds_lost > _WARM_SECONDS and _POOL.is_warm(self._threads)
+        ):
             self._has_moved = True
 
 
 def _runs_users_code(unit: Unit) -> bool:
     group = unit.group
     return unit.device == "cpu" and (group.sweep.takes == "anything" or not all(group.array_forms))
-
-
-def _is_pool_warm() -> bool:
-    import multiprocessing
-
-    return any(type(p).__module__.startswith("loky.") for p in multiprocessing.active_children())

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import dis
 import hashlib
+import io
 import site
 import sys
 import sysconfig
+from collections import deque
 from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from types import CodeType
+from queue import Queue, SimpleQueue
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
 
 _ADDS = {"add", "append", "appendleft", "extend", "put"}
+_TALLIES = (list, set, dict, deque, int, float, Queue, SimpleQueue)
 _LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD"}
 _FILLERS = {"CACHE", "EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL", "SWAP"}
 
@@ -66,6 +73,33 @@ def _distribution_version(package: str) -> list[str]:
     return sorted({metadata.version(name) for name in names})
 
 
+def is_named_in_its_module(code: Any) -> bool:
+    """Whether an import would find this class or function."""
+    found = sys.modules.get(code.__module__)
+    for name in code.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is code
+
+
+def imported_user_code(value: Any) -> list[Any]:
+    """The user's classes, functions and modules that another process must import to load it."""
+    found: dict[int, Any] = {}
+
+    class Scout(cloudpickle.Pickler):
+        def persistent_id(self, part: Any) -> None:
+            if isinstance(part, ModuleType):
+                home = part.__name__
+            elif isinstance(part, type | FunctionType) and is_named_in_its_module(part):
+                home = part.__module__
+            else:
+                return
+            if home != "__main__" and library_version(home) is None:
+                found[id(part)] = part
+
+    Scout(io.BytesIO()).dump(value)
+    return list(found.values())
+
+
 def nested_code(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -81,24 +115,27 @@ class Uses:
 
     def __init__(self, *codes: CodeType) -> None:
         self.globals: set[str] = set()
-        self.read: set[str] = set()
+        self._read: set[str] = set()
         self.imports: set[tuple[int, str]] = set()  # with the number of leading dots
+        self.whole: set[str] = set()  # names used for more than one of their attributes
         self._added_to: set[str] = set()
         for code in codes:
             for part in nested_code(code):
                 self._scan([op for op in dis.get_instructions(part) if op.opname not in _FILLERS])
 
-    def is_tally(self, name: str) -> bool:
-        return name in self._added_to and name not in self.read
+    def is_tally(self, name: str, value: Any) -> bool:
+        return isinstance(value, _TALLIES) and name in self._added_to and name not in self._read
 
     def _scan(self, ops: list[dis.Instruction]) -> None:
         for at, op in enumerate(ops):
             if op.opname == "IMPORT_NAME":
                 self.imports.add((ops[at - 2].argval, op.argval))
             elif op.opname in _LOADS:
-                (self._added_to if _only_adds(op, ops[at + 1 : at + 4]) else self.read).add(
+                (self._added_to if _only_adds(op, ops[at + 1 : at + 4]) else self._read).add(
                     op.argval
                 )
+                if ops[at + 1].opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+                    self.whole.add(op.argval)
                 if op.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                     self.globals.add(op.argval)
 

@@ -68,7 +68,7 @@ class Router:
 
     def _invalid(self, model: Any) -> str | None:
         """scikit-learn checks each parameter alone, so a grid needs few of its points checked."""
-        values = {
+        values: set[Hashable] = {
             (
                 type(model),
                 name,

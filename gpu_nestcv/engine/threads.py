@@ -31,11 +31,13 @@ _GRACE_SECONDS = 0.5
 class Threads:
     """A context manager. Leaving it stops the work, at once where the sweep is one of ours."""
 
-    def __init__(self, data: Dataset, settings: Settings) -> None:
+    def __init__(
+        self, data: Dataset, settings: Settings, ingredients: Callable[[], list[Any]] = list
+    ) -> None:
         self._most_threads = settings.threads
         self._config = sklearn.get_config()
         self._worker = Worker(data, settings, settings.threads)
-        self._processes = Processes(data, settings)
+        self._processes = Processes(data, settings, ingredients)
         self._gil = GilWatch(settings.threads)
         self._changed = threading.Condition()
         self._backlog = Backlog(settings.max_bytes)
@@ -153,7 +155,7 @@ class Threads:
             except MemoryError:
                 raise
             except Exception:
-                # Failed fits come back as reports. So a process died, or something cannot be sent.
+                # Failed fits come back as reports. So a process died, or cannot have the same code.
                 self._gil.give_up()
                 break
             ended, left = read_slice(left, notes)

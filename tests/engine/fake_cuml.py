@@ -12,6 +12,7 @@ from importlib.util import module_from_spec
 import numpy as np
 from sklearn import base, ensemble, linear_model, neighbors, svm
 
+from gpu_nestcv.fitting import WARNINGS
 from tests.engine.tools import Crowd
 
 
@@ -78,7 +79,9 @@ class _Estimator(base.BaseEstimator):
         rows, y = X.get(), self._xp.asnumpy(y)
         weights = None if sample_weight is None else self._xp.asnumpy(sample_weight)
         model, weights = self._translate(params, rows, y, weights)
-        self._model = model.fit(rows, y, **{} if weights is None else {"sample_weight": weights})
+        with WARNINGS.collect():  # cuML never warns that it has not converged
+            weighted = {} if weights is None else {"sample_weight": weights}
+            self._model = model.fit(rows, y, **weighted)
         self.n_iter_ = getattr(model, "n_iter_", None)
         X[...] = np.nan  # some solvers write to their input
         return self

@@ -115,14 +115,12 @@ def test_cuml_out_of_memory_is_never_a_score(cuml):
     np.testing.assert_allclose(result.scores, cross_val_score(_svm_search(), X, Y, cv=3))
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # of the stand-in
 def test_a_fit_that_stops_at_max_iter_is_reported(cuml):
     search = GridSearchCV(LogisticRegression(), {"max_iter": [2, 500]}, cv=2)
     trials = nested_cv(search, X, Y, cv=2, engine="cuml").trials
     assert list(trials.status[:2]) == ["unconverged", "ok"]
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(("max_iter", "way"), [(5000, ("cuml", "cuda")), (2, ("generic", "cpu"))])
 def test_auto_gives_cuml_an_l1_penalty_only_if_the_users_solver_converges(cuml, max_iter, way):
     model = LogisticRegression(l1_ratio=1, solver="saga", max_iter=max_iter)

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -36,6 +37,8 @@ _CODE = {
     "global": "K = HOLE\ndef it(x): return K",
     "global list": "K = [HOLE]\ndef it(x): K.append(x); return K[0]",
     "global in a comprehension": "K = HOLE\ndef it(x): return sum(K for _ in x)",
+    "global with add": "import pandas\nK = pandas.Series([HOLE])\ndef it(x): return K.add(x)",
+    "module passed on": "K = type(__import__('os'))('m'); K.k = HOLE\ndef it(f): return f(K)",
     "helper": "def helper(): return HOLE\ndef it(x): return helper()",
     "recursion": "def a(n): return it(n) + HOLE\ndef it(n): return a(n)",
     "closure": "it = (lambda k: lambda x: k)(HOLE)",
@@ -81,9 +84,9 @@ def test_any_change_to_the_users_code_changes_the_hash(kind):
 
 
 def test_hashes_are_the_same_in_another_process():
-    code = "from tests.engine.test_fingerprints import all_hashes; print(all_hashes())"
+    code = "from tests.engine.test_fingerprints import *; print(json.dumps(all_hashes()))"
     child = start_python(code, env=os.environ | {"PYTHONHASHSEED": "3"}, stdout=subprocess.PIPE)
-    assert child.communicate()[0].strip() == str(all_hashes())
+    assert json.loads(child.communicate()[0]) == all_hashes()
 
 
 def all_hashes():

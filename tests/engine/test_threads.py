@@ -26,6 +26,7 @@ from gpu_nestcv.sweeps.linear import RidgeSweep
 from tests.engine.tools import (
     FITS,
     Crowd,
+    Spy,
     X,
     Y,
     assert_same,
@@ -219,10 +220,25 @@ def test_helper_processes_give_the_same_result_and_end_with_ctrl_c(tmp_path, mon
     limited = nested_cv(hook_search(require_one_native_thread), X, Y, cv=3, n_jobs=2)
     assert set(limited.trials.status) == {"ok"}
 
+    class Local(Spy):
+        """Travels by value, as a class of a script or a notebook does."""
+
+        def fit(self, X, y):
+            return super().fit(X[:, :], y)
+
+    nested_cv(GridSearchCV(Local(str(tmp_path)), {"shift": [-2, 0, 2]}, cv=2), X, Y, cv=3, n_jobs=2)
+    assert os.getpid() not in fits_in(tmp_path)[FITS:]
+    assert len(set(fits_in(tmp_path)[FITS:])) <= 2  # the pool is used again
+    helpers = set(fits_in(tmp_path)[FITS:])
+
+    with monkeypatch.context() as patch:  # which the helpers would not see
+        patch.setattr(Spy, "predict", lambda self, X: np.zeros(len(X), int))
+        assert nested_cv(spy_search(tmp_path), X, Y, cv=3, n_jobs=2).score < 0.6 < expected.score
+
     lock = threading.Lock()  # cannot be sent, so the threads do the work after all
     assert np.isfinite(nested_cv(hook_search(lambda _: lock), X, Y, cv=3, n_jobs=2).score)
 
-    cue(tmp_path, "interrupt", 2 * FITS + 5)
+    cue(tmp_path, "interrupt", 4 * FITS + 5)
     with pytest.raises(KeyboardInterrupt):
         nested_cv(spy_search(tmp_path), X, Y, cv=3, n_jobs=2)
     assert not any(map(psutil.pid_exists, helpers))
