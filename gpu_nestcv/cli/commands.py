@@ -25,6 +25,7 @@ from gpu_nestcv.cli.writing import beside, check_new_file, write_table
 
 # By the plan's free guess, which is often several times too low. Past it, a sample is timed.
 _LONG_SECONDS = 5
+_MOST_ROWS_WITH_CURVES = 2000  # scoring the training rows too is slow for a large table
 _ADVICE = "To spend less, name one --model or lower --inner. With --out DIR, a stopped run resumes."
 
 
@@ -45,6 +46,7 @@ def run(options: RunOptions) -> None:
         if not options.as_json:
             console.show(console.aligned(job.facts | hint(options, data)) + "\n")
         if job.plan.guessed_seconds > _LONG_SECONDS:
+            console.tell("This may take a while. Timing a sample of the work...")
             priced = _priced(job, with_model=out is not None and not options.no_model)
             console.tell(f"{_in_words(priced)}\n{_ADVICE}\n")
         with folder.claimed(out, identity) if out else nullcontext() as checkpoint:
@@ -90,7 +92,8 @@ def report(run_folder: Path, out: Path | None) -> None:
 @contextmanager
 def _prepared(options: RunOptions, data: Data) -> Iterator[Job]:
     """All is checked, and the workers are up."""
-    searches, metrics = build_searches(options, data), metrics_of(options, data.task)
+    searches = build_searches(options, data, _wants_curves(options, data))
+    metrics = metrics_of(options, data.task)
     arguments = {
         "search": searches if len(searches) > 1 else next(iter(searches.values())),
         "X": data.X,
@@ -110,6 +113,12 @@ def _prepared(options: RunOptions, data: Data) -> Iterator[Job]:
         if arguments["client"] is None and foreseen.device == "cuda":
             arguments["client"] = stack.enter_context(workers.every_gpu())
         yield Job(data, overview(options, data, metrics, list(searches)), arguments, foreseen)
+
+
+def _wants_curves(options: RunOptions, data: Data) -> bool:
+    if options.curves is not None:
+        return options.curves
+    return options.out is not None and len(data.y) <= _MOST_ROWS_WITH_CURVES
 
 
 def _priced(job: Job, with_model: bool) -> Plan:

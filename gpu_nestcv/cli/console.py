@@ -16,6 +16,7 @@ _OPTIONS = {
     r"pos_label=('[^']*'|[\w-]+)": r"--positive \1",
     r'\b(device|engine)="(\w+)"': r"--\1 \2",
     r"\bsample_weight\b": "--weights",
+    r"^devices (must name different GPUs), as .* or \"0,2\"": r"--gpus \1, as 0,2",
     r"The outer cv": "--outer",
     r"The search's inner cv": "--inner",
     r"sklearn\.metrics\.get_scorer_names\(\) lists the valid scoring names": (

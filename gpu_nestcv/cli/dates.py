@@ -27,7 +27,8 @@ _DAYS = (
     rf"{_DAY}[- ]{_MONTH}[-, ]+(?:\d{{4}}|\d{{2}})",
     rf"{_MONTH} (?:{_DAY},? )?{_YEAR}",
 )
-_DATE = rf"(?:[a-z]{{3,9}},? )?(?:{'|'.join(_DAYS)})(?:(?:t|,? +)\d{{1,2}}:\d\d.*)?"
+_DATE = rf"(?:[a-z]{{3,9}},? )?(?:{'|'.join(_DAYS)})(?:(?:t|,? *)\d{{1,2}}[:时]\d\d.*)?"
+_CHINESE_UNITS = {"[月分秒]$": "", "[年月]": "-", "日": " ", "[时分]": ":"}
 _ORDERS = {"dmy": (2, 1, 0), "mdy": (2, 0, 1), "ymd": (0, 1, 2)}  # where year, month and day are
 
 
@@ -45,8 +46,9 @@ def read_times(column: pd.Series, spelling: Spelling, order: str | None) -> pd.S
     is_year_last = cells.str.match(_YEAR_LAST).astype(bool)
     has_no_month = cells.str.match(r"\d{4}\D(?:1[3-9]|[2-9]\d)").astype(bool)
     others = cells[~is_year_last & ~has_no_month & _is_date(cells)]
-    others = others.str.replace("[年月]", "-", regex=True)
-    times = _parse(others.str.replace("日|-$", "", regex=True))
+    for chinese, plain in _CHINESE_UNITS.items():
+        others = others.str.replace(chinese, plain, regex=True)
+    times = _parse(others)
     if is_year_last.any():
         times = pd.concat([times, _in_proven_order(cells[is_year_last], order)])
     if (is_stray := times.reindex(cells.index).isna()).any():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -75,7 +76,7 @@ def check_free(folder: Path, ours: dict[str, Any]) -> None:
     theirs = read_json(folder / RUN, _RUN_FORMAT)
     if theirs is None:
         for name in (RUN, RESULT, PREDICTIONS, REPORT, MODEL, COLUMNS, CHECKPOINT):
-            if (folder / name).exists():
+            if os.path.lexists(folder / name):
                 raise ValueError(f"{folder / name} would be overwritten. Choose another --out.")
         return
     changed = [

@@ -35,6 +35,8 @@ def numbers_are(name: str, numbers: np.ndarray) -> str | None:
     words, low, high = _words(name), values.min(), values.max()
     if _DATE_NAME.fullmatch(words) and low >= 10_000:  # serial days, seconds or 20240131
         return DATES
+    if 1900_01_01 <= low <= high <= 2099_12_31 and _are_days(values):
+        return DATES
     is_named = _ID_NAME.fullmatch(words) or _INDEX_NAME.fullmatch(words)
     # Measured whole numbers this close together would coincide somewhere.
     steps = len(values) - 1
@@ -73,6 +75,12 @@ def labels_are(name: str, labels: pd.Series) -> str | None:
 
 def is_id_name(name: str) -> bool:
     return _ID_NAME.fullmatch(_words(name)) is not None
+
+
+def _are_days(values: np.ndarray) -> bool:
+    """Whether every one reads as 20240131 does."""
+    month, day = np.divmod(values % 10_000, 100)
+    return bool(np.isin(month, range(1, 13)).all() and np.isin(day, range(1, 32)).all())
 
 
 def _words(name: str) -> str:

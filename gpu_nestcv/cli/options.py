@@ -83,6 +83,12 @@ class Reading:
         list[str] | None, _option(_READING, "Marks a missing value. Repeatable.", "TEXT")
     ] = None
 
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError as error:
+            raise ValueError(f"--encoding {self.encoding} is not known. Try cp1252.") from error
+
 
 @dataclass(frozen=True, kw_only=True)
 class Question(Reading):
@@ -157,6 +163,10 @@ class RunOptions(Question):
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Save result, report and model; the same run resumes."),
+    ] = None
+    curves: Annotated[
+        bool | None,
+        typer.Option(help="Report training scores too. By default, for up to 2,000 rows."),
     ] = None
     no_model: Annotated[bool, typer.Option("--no-model", help="Fit no final model.")] = False
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False

@@ -28,6 +28,7 @@ _MOST_CATEGORIES = 50  # for one column; the rarer ones share a feature
 _TRIALS = 20
 _CONTINUOUS = ("C", "gamma", "alpha")
 _WORDS = {"none": None, "true": True, "false": False}
+_FOR_AMOUNTS = re.compile(r"r2|explained_variance|\w+_(error|deviance)(_score)?")
 _SHORT_METRICS = {
     "auc": "roc_auc",
     "log_loss": "neg_log_loss",
@@ -40,11 +41,18 @@ _SHORT_METRICS = {
 def metrics_of(question: Question, task: Task) -> list[str]:
     given = [name.strip().lower() for names in question.metric or () for name in names.split(",")]
     usual = "r2" if task == Task.regression else "accuracy"
-    return list(dict.fromkeys(_SHORT_METRICS.get(name, name) for name in given)) or [usual]
+    metrics = list(dict.fromkeys(_SHORT_METRICS.get(name, name) for name in given)) or [usual]
+    if task == Task.classification and question.task is None:
+        for name in filter(_FOR_AMOUNTS.fullmatch, metrics):
+            raise ValueError(
+                f"The metric {name} is for amounts, but {question.target!r} looks like classes. "
+                "Add --task regression or --task classification."
+            )
+    return metrics
 
 
-def build_searches(question: Question, data: Data) -> dict[str, Any]:
-    """A search for each model, by name."""
+def build_searches(question: Question, data: Data, curves: bool = False) -> dict[str, Any]:
+    """A search for each model, by name. With `curves`, it scores its training rows too."""
     if question.trials and question.search == Search.grid:
         raise ValueError("--trials needs --search random or --search tpe.")
     metrics, counts = metrics_of(question, data.task), _feature_counts(question, data)
@@ -53,6 +61,7 @@ def build_searches(question: Question, data: Data) -> dict[str, Any]:
     chosen = {name: presets.preset(name, size) for name in names}
     given = _given_grids(question.grid or [], {name: model for name, (model, _) in chosen.items()})
     inner = splitter(question, data, question.inner)
+    common = {"cv": inner, "scoring": metrics[0], "return_train_score": curves}
     searches = {}
     for name, (model, default) in chosen.items():
         if name == Model.linear and given[name].keys() & {"C", "alpha"}:
@@ -68,9 +77,7 @@ def build_searches(question: Question, data: Data) -> dict[str, Any]:
             steps.append(("select", SelectKBest(test)))
             grid["select__k"] = counts
         pipeline = Pipeline([*steps, ("model", model)])
-        searches[str(name)] = _search(
-            question, pipeline, grid, ranges, cv=inner, scoring=metrics[0]
-        )
+        searches[str(name)] = _search(question, pipeline, grid, ranges, **common)
     return searches
 
 

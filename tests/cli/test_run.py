@@ -217,3 +217,20 @@ def test_every_visible_gpu_is_used(emulated_cuda, numeric, monkeypatch, cards, c
     got = run_json(numeric, "--model", "svm", "--grid", "gamma=1", "--device", "cuda")
     assert got["plan"]["device"] == "cuda"
     assert len(started) == clusters
+
+
+def test_a_metric_for_amounts_does_not_score_guessed_classes(tmp_path):
+    path = saved(tmp_path, patients().assign(label=[3, 4, 5] * 20))
+    assert "--task regression" in refusal("run", path, "--target", "label", "--metric", "rmse")
+
+
+def test_a_small_run_reports_training_curves_and_no_hint(tmp_path):
+    path, out = saved(tmp_path, patients().assign(label=[3, 4, 5] * 20)), tmp_path / "out"
+    command = ("run", path, "--target", "label", "--model", "linear", "--out", out, *QUICK)
+    printed = []
+    for option in (["--no-curves"], []):
+        printed.append(succeed(*command, "--no-model", *option).stdout)
+        page = (out / "report.html").read_text(encoding="utf-8")
+        assert ("Training and validation" in page) == (not option)
+        assert "--task" not in page
+    assert printed[0] == printed[1] and "add --task regression" in printed[0]

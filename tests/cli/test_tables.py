@@ -265,6 +265,7 @@ DAYS = pd.to_datetime(
         *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y", "%Y年%m月%d日"),
         *("%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%a, %d %b %Y"),
         *("%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p"),
+        *("%Y年%m月%d日%H:%M", "%Y年%m月%d日 %H时%M分", "%Y年%m月%d日%H时%M分%S秒"),
     ],
 )
 def test_date_spellings(tmp_path, spelling):
@@ -300,3 +301,14 @@ def test_day_and_month_are_never_guessed(tmp_path):
 def test_doubtful_times_are_refused(tmp_path, cells, message):
     with pytest.raises(ValueError, match=message):
         with_column(tmp_path, cells, time="x")
+
+
+def test_dates_as_eight_digits_are_not_shuffled(tmp_path):
+    with pytest.raises(ValueError, match="--time x"):
+        with_column(tmp_path, [20240131, 20231202, 20240201, 20240131])
+    assert "x" in with_column(tmp_path, [20240131, 20231202, 20245000, 20240131]).numbers
+
+
+def test_an_unknown_encoding_is_named(tmp_path):
+    with pytest.raises(ValueError, match="--encoding ansi-1 is not known"):
+        read(written(tmp_path, TEXT), encoding="ansi-1")
