@@ -285,6 +285,18 @@ def test_data_on_which_scikit_learn_would_differ_is_declined(backend, change, re
     assert reason in outcome.declined[0]
 
 
+def test_values_that_tie_in_chains_are_declined_only_where_a_root_would_cut_them(backend):
+    X = np.random.default_rng(0).uniform(size=(1300, 2))
+    y = np.sign(X[:, 0] - 0.5) * (X[:, 1] - 0.5)  # the second column counts, but not on its own
+    X[:, 1] *= 2e-5  # neighbours lie about 2e-8 apart
+    model, data = forest(0, n_estimators=3), (X[:1200], y[:1200] + X[:1200, 0], X[1200:])
+    ours, theirs = answers(backend, [model], *data)[0], reference(model, *data)
+    assert np.abs(ours - theirs).mean() < 0.2 * y.std()
+
+    problem = problem_for(backend, [model], X, np.sin(X[:, 1] * 1e6), X[:5])
+    assert "1e-7" in run_sweep(SWEEP, backend, problem)[0].declined[0]
+
+
 def test_a_bad_class_weight_declines_only_its_own_model():
     models, data = [forest(2, class_weight={7: 1}), forest(2)], table(0, 50, 2)
     outcome, responses = run_sweep(SWEEP, CPU, problem_for(CPU, models, *data))

@@ -31,7 +31,7 @@ class Job:
         classes = 0 if problem.classes is None else len(problem.classes)
         try:
             self._targets = targets = None if classes else scale_targets(y)
-            ranked = rank_columns(train, evaluation, self._resources)
+            ranked = rank_columns(problem, self._resources)
         except Unfaithful as error:
             self._declined = dict.fromkeys(range(len(problem.models)), str(error))
             return

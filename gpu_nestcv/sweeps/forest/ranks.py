@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_nestcv.backend import Array
-from gpu_nestcv.sweeps.base import Resources, Rows
+from gpu_nestcv.backend import Array, Backend
+from gpu_nestcv.sweeps.base import Problem, Resources, Rows
 from gpu_nestcv.sweeps.forest.settings import Unfaithful
+from gpu_nestcv.sweeps.forest.ties import rank_openings, runs
 
-_TIE = np.float32(1e-7)  # scikit-learn never cuts between values as close as this
 _CELLS_AT_ONCE = 2**20
-_SCRATCH_BYTES_PER_CELL = 64
+_SCRATCH_BYTES_PER_CELL = 88
 
 
 class Ranked(NamedTuple):
@@ -34,8 +34,8 @@ def ranking_scratch_bytes(rows: int, eval_rows: int, columns: int) -> int:
     return _SCRATCH_BYTES_PER_CELL * cells
 
 
-def rank_columns(train: Rows, evaluation: Rows, resources: Resources) -> Ranked:
-    xp = resources.backend.xp
+def rank_columns(problem: Problem, resources: Resources) -> Ranked:
+    xp, train, evaluation = resources.backend.xp, problem.train, problem.evaluation
     rows, columns = len(train), train.table.shape[1]
     is_short = rows < 2**16 and not resources.backend.is_cuda  # twice as many fit a core's cache
     ranked = Ranked(
@@ -51,7 +51,7 @@ def rank_columns(train: Rows, evaluation: Rows, resources: Resources) -> Ranked:
         some = slice(start, start + step)
         part = Ranked(*(array[some] for array in ranked))
         part.queries[...] = _read_columns(xp, evaluation, some)
-        _rank(xp, _read_columns(xp, train, some), part)
+        _rank(_read_columns(xp, train, some), part, problem, resources.backend)
     return ranked
 
 
@@ -78,26 +78,20 @@ def _argsort(xp: Any, values: Array) -> Array:
     return xp.sort(keys, axis=1) & 0xFFFFFFFF
 
 
-def _rank(xp: Any, values: Array, out: Ranked) -> None:
-    columns, rows = values.shape
-    offsets = xp.arange(columns)[:, None] * rows
-    order = (_argsort(xp, values) + offsets).ravel()
-    ordered = values.ravel()[order].reshape(columns, rows)
-    opens = xp.ones((columns, rows), bool)
-    opens[:, 1:] = ordered[:, 1:] > ordered[:, :-1] + _TIE
+def _rank(values: Array, out: Ranked, problem: Problem, backend: Backend) -> None:
+    xp, (columns, rows) = backend.xp, values.shape
+    order = _argsort(xp, values)
+    places = (order + xp.arange(columns)[:, None] * rows).ravel()
+    ordered = values.ravel()[places].reshape(columns, rows)
+    opens = rank_openings(ordered, order, problem, backend)
     ranks = xp.cumsum(opens, axis=1, dtype=out.ranks.dtype) - 1
-    out.ranks.reshape(-1)[order] = ranks.ravel()
+    out.ranks.reshape(-1)[places] = ranks.ravel()
     # A rank that most rows share is the median. A zero that many share is often the least.
     mostly_least = ranks[:, rows // 8] == 0
     mostly_middle = ranks[:, rows // 4] == ranks[:, rows // 2]
     out.common[...] = xp.where(mostly_least & ~mostly_middle, 0, ranks[:, rows // 2])
 
-    starts = xp.flatnonzero(opens)
-    ends = xp.concatenate([starts[1:], xp.full(1, columns * rows, starts.dtype)])
-    lows, highs = ordered.ravel()[starts], ordered.ravel()[ends - 1]
-    # Ties chain up. Small nodes of scikit-learn's see gaps within a long chain, and ours do not.
-    if bool(((highs > lows + 10 * _TIE) & (ends - starts > rows // 10)).any()):
-        raise Unfaithful("a column's values are less than 1e-7 apart; scale it up")
+    starts, ends = runs(xp, opens)
     cells = ranks.ravel()[starts] + starts // rows * rows
-    out.lows.reshape(-1)[cells] = lows
-    out.highs.reshape(-1)[cells] = highs
+    out.lows.reshape(-1)[cells] = ordered.ravel()[starts]
+    out.highs.reshape(-1)[cells] = ordered.ravel()[ends - 1]
