@@ -50,7 +50,8 @@ class Prefixes:
     def stage(self, unit: Unit) -> Stage:
         """What the model of this unit is fitted on and asked about."""
         # The user's own model gets the user's own steps: the same bits, and a whole pipeline.
-        if unit.group.sweep.takes != "anything":
+        sweep = unit.group.sweep
+        if sweep.takes != "anything" and not getattr(sweep, "needs_own_steps", False):
             stage = self._follow(unit, unit.group.array_forms)
             if stage is not None:
                 return stage

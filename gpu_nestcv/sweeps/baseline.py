@@ -16,7 +16,7 @@ _DUMMIES = (DummyClassifier, DummyRegressor)
 
 class BaselineSweep(Sweep):
     name = "baseline"
-    shares = "nothing: it needs the labels alone"
+    shares = "nothing, as it reads the labels alone"
     devices = ("cpu",)
     takes = "anything"
 

@@ -33,6 +33,7 @@ _VOTE_TOLERANCE = 1e-6  # scikit-learn's distances between float32 rows are roun
 class NeighborsSweep(Sweep):
     name = "neighbors"
     shares = "one search for every k and both weightings"
+    needs_own_steps = True  # the last bit of a scaled value decides between rows that tie
 
     def serves(self, model: Any) -> bool:
         return isinstance(model, _CLASSES)

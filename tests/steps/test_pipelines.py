@@ -22,7 +22,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -236,3 +236,12 @@ def test_columns_of_a_step_that_gives_no_names_are_named_after_it():
 def test_without_a_selector_nothing_is_selected():
     result = nested_cv(make_pipeline(PCA(2), RidgeClassifier()), *make_data(2), cv=OUTER)
     assert not any(result.selected_features)
+
+
+@each_device
+def test_neighbours_tie_behind_a_scaler_as_they_do_for_scikit_learn(backend):
+    rng = np.random.default_rng(0)
+    X, y = pd.DataFrame(rng.integers(0, 7, (240, 3))), rng.normal(size=240)
+    pipeline = make_pipeline(StandardScaler(), KNeighborsRegressor())
+    search = search_over(pipeline, {"kneighborsregressor__n_neighbors": [1, 4]})
+    assert ("neighbors", backend.device) in ways(conform(search, X, y, device=backend.device))
