@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import partial
-from numbers import Integral, Number
+from numbers import Number
 from typing import Any
 
 from sklearn import feature_selection as selection
@@ -13,6 +13,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from gpu_nestcv.fitting import is_estimator
 from gpu_nestcv.steps import f_tests, scaling, shared_fits
 from gpu_nestcv.steps.base import ArrayStep, SharedFit
+from gpu_nestcv.steps.widths import output_columns as output_columns
 from gpu_nestcv.sweeps.base import invalid_parameters, unsupported
 
 # Each exact class, its array form, and the parameters which that form handles.
@@ -67,16 +68,6 @@ def share_key(step: Any) -> Hashable:
     fit, free = _SHARED_FITS[type(step)]
     fixed = {name: value for name, value in step.get_params(deep=False).items() if name not in free}
     return fit, _output(step), _fingerprint(fixed)
-
-
-def output_columns(step: Any, columns: int) -> int:
-    """A guess for planning. The worker checks memory again on the real width."""
-    for name in ("k", "n_components", "n_features_to_select"):
-        if isinstance(count := getattr(step, name, None), Integral):
-            return max(1, min(int(count), columns))
-    if type(step) is selection.SelectPercentile and not invalid_parameters(step):
-        return min(int(columns * step.percentile / 100) + 1, columns)
-    return columns
 
 
 def _output(step: Any) -> str:
