@@ -17,7 +17,8 @@ from gpu_nestcv.cli.cells import (
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _YEAR = r"(?:1[6-9]|2[01])\d\d"
-_YEAR_LAST = r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})"
+_YEAR_LAST = r"(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})"
+_SHORT_MONTH = rf"{_MONTH}-\d\d"  # Jan-24 is a month or a day, so it is refused as a time
 _DAYS = (
     rf"{_YEAR}[-/.]\d{{1,2}}[-/.]\d{{1,2}}",
     rf"{_YEAR}年\d{{1,2}}月(?:\d{{1,2}}日)?",
@@ -26,6 +27,12 @@ _DAYS = (
     _YEAR_LAST,
     rf"{_DAY}[- ]{_MONTH}[-, ]+(?:\d{{4}}|\d{{2}})",
     rf"{_MONTH} (?:{_DAY},? )?{_YEAR}",
+    rf"{_DAY}{_MONTH}{_YEAR}",
+    rf"{_YEAR}[- ]{_MONTH}[- ]{_DAY}",
+    rf"{_YEAR}[01]\d[0-3]\d[t ]\d\d:[\d:]+",
+    rf"(?:0?[1-9]|1[0-2])/{_YEAR}",
+    rf"\d{{1,2}}\.? (?:de )?[a-zäéû]{{3,10}}\.? (?:de )?{_YEAR}",  # months in other languages
+    _SHORT_MONTH,
 )
 _DATE = rf"(?:[a-z]{{3,9}},? )?(?:{'|'.join(_DAYS)})(?:(?:t|,? *)\d{{1,2}}[:时]\d\d.*)?"
 _CHINESE_UNITS = {"[月分秒]$": "", "[年月]": "-", "日": " ", "[时分]": ":"}
@@ -44,8 +51,9 @@ def read_times(column: pd.Series, spelling: Spelling, order: str | None) -> pd.S
     if cells is None or cells.empty or not holds_dates(cells):
         return _sortable(read_numbers(column, spelling, "; or write dates as 2024-01-31"))
     is_year_last = cells.str.match(_YEAR_LAST).astype(bool)
-    has_no_month = cells.str.match(r"\d{4}\D(?:1[3-9]|[2-9]\d)").astype(bool)
-    others = cells[~is_year_last & ~has_no_month & _is_date(cells)]
+    # The lenient parser would read these somehow, such as 2024-13-01 as a day of January.
+    is_doubtful = cells.str.lower().str.match(rf"\d{{4}}\D(?:1[3-9]|[2-9]\d)|{_SHORT_MONTH}")
+    others = cells[~is_year_last & ~is_doubtful.astype(bool) & _is_date(cells)]
     for chinese, plain in _CHINESE_UNITS.items():
         others = others.str.replace(chinese, plain, regex=True)
     times = _parse(others)

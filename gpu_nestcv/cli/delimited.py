@@ -39,7 +39,7 @@ class Layout:
 def find_layout(
     path: Path, wanted: Collection[str], encoding: str | None, decimal: str | None
 ) -> Layout:
-    encoding = encoding or declared_encoding(path)
+    encoding = declared_encoding(path, encoding)
     with path.open(encoding=encoding, newline="") as file:
         lines = [*islice(file, _FEWEST_LINES), *file.readlines(_HEAD_CHARACTERS)][:HEAD_ROWS]
     lines = [line.removeprefix("\ufeff") for line in lines]
@@ -125,6 +125,8 @@ def _read(
 
     if not layout.head and len(layout.names) == 1:
         raise ValueError(f"{layout.path} has no rows of data, or none as wide as its header.")
+    # Under another name, UTF-8 is decoded by Python, whose error Arrow cannot lose in `set_aside`.
+    is_checked = ragged is not None and layout.encoding == "utf-8"
     return arrow_csv.read_csv(
         layout.path,
         arrow_csv.ReadOptions(
@@ -132,7 +134,7 @@ def _read(
             block_size=max(2**20, 2**12 * len(layout.names)),
             skip_rows=layout.skipped_lines,
             column_names=layout.names,
-            encoding=layout.encoding,
+            encoding="utf-8-sig" if is_checked else layout.encoding,
         ),
         arrow_csv.ParseOptions(
             delimiter=layout.separator,

@@ -15,15 +15,18 @@ _UNDECODED = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a 
 _SHOWN_CHARACTERS = 16
 
 
-def declared_encoding(path: Path) -> str:
-    """What a byte-order mark says, and UTF-8 without one. JSON files follow the same rule."""
+def declared_encoding(path: Path, given: str | None) -> str:
+    """What a byte-order mark says, or else the user, or else UTF-8."""
     with path.open("rb") as file:
-        return json.detect_encoding(file.read(4))
+        marked = json.detect_encoding(file.read(4))  # the standard library's reader of marks
+    return given if given and marked == "utf-8" else marked
 
 
 def ask_for_encoding(path: Path, given: str | None) -> str:
     """The message for a file that cannot be decoded. It shows what each answer would read."""
     sample = _first_stray_cell(path)
+    if b"\0" in sample:
+        return f"{path} is not a text file. Give an .xlsx or .parquet file its own extension."
     readings = {page: sample.decode(page, "replace") for page in _CODE_PAGES}
     choices = [
         f"--encoding {page} for {text[:_SHOWN_CHARACTERS]!r}"

@@ -20,10 +20,11 @@ _OWNER = (
 )
 _ID_NAME = re.compile(
     rf"(.* )?(id|uid|uuid|guid|identifier)|id( .*)?|[eps]id|mrn|.*(编号|[^\x00-\x7f]id)"
-    rf"|{_OWNER} ?(id|no|nr|nbr|num|number|code|key|name|号)?"
+    rf"|{_OWNER} ?(id|no|nr|nbr|num|number|code|key|ref|name|号)?"
 )
 _INDEX_NAME = re.compile(r"unnamed \d+|index( level \d+)?|row( ?(no|number|names?))?|no|nr|序号|")
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp)|date( .*)?|.*日期")
+_SECONDS_NAME = re.compile(r"(.* )?(time|ts|at|epoch)")
 _CODE = re.compile(r"[^\W\d]*[-_ #]?\d[\w-]*|[0-9a-f-]{8,}|\S+@\S+")
 
 
@@ -34,6 +35,8 @@ def numbers_are(name: str, numbers: np.ndarray) -> str | None:
         return "empty"
     words, low, high = _words(name), values.min(), values.max()
     if _DATE_NAME.fullmatch(words) and low >= 10_000:  # serial days, seconds or 20240131
+        return DATES
+    if _SECONDS_NAME.fullmatch(words) and 10**9 <= low <= high < 2 * low:  # counted from 1970
         return DATES
     if 1900_01_01 <= low <= high <= 2099_12_31 and _are_days(values):
         return DATES

@@ -59,8 +59,18 @@ def predict(options: PredictOptions) -> None:
     for remark in table.remarks:
         console.tell(f"{options.file}: {remark}")
     X = _features(table, about)
-    added = _predictions(joblib.load(options.folder / folder.MODEL), X, about)
+    added = _predictions(_load(options.folder / folder.MODEL, about), X, about)
     write_table(beside(table.frame, added), options.out)
+
+
+def _load(path: Path, about: dict[str, Any]) -> Any:
+    try:
+        return joblib.load(path)
+    except Exception as error:  # a pickle can fail in any way
+        raise ValueError(
+            f"{path} cannot be opened ({console.describe(error)}). It was saved with scikit-learn "
+            f"{about['scikit_learn']}. Repeat its run command to write it again."
+        ) from error
 
 
 def _features(table: Table, about: dict[str, Any]) -> pd.DataFrame:

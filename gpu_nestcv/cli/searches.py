@@ -97,7 +97,8 @@ def _preparation(data: Data) -> list[tuple[str, Any]]:
         ("numbers", Pipeline([("impute", imputer()), *scaling]), data.numbers),
         ("categories", encoder, data.categories),
     ]
-    return [("encode", ColumnTransformer(parts))]
+    # Features bear their columns' names. False would do that too, but refuses two that coincide.
+    return [("encode", ColumnTransformer(parts, verbose_feature_names_out="{feature_name}"))]
 
 
 def _width(data: Data) -> int:

@@ -65,9 +65,9 @@ def read_table(
         else:
             layout = delimited.find_layout(path, wanted, reading.encoding, decimal)
             frame, decimal = _read_delimited(layout, as_text)
-    except (UnicodeError, pa.ArrowInvalid) as error:
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            raise ValueError(ask_for_encoding(path, reading.encoding)) from error
+    except UnicodeError as error:
+        raise ValueError(ask_for_encoding(path, reading.encoding)) from error
+    except pa.ArrowInvalid as error:
         raise ValueError(f"{path} cannot be read. {error}") from error
     if decimal is None and suffix in _PARQUET + _WORKBOOKS:
         decimal = proven_mark(frame.head(HEAD_ROWS).select_dtypes(TEXT).to_numpy().ravel())

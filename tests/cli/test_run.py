@@ -234,3 +234,12 @@ def test_a_small_run_reports_training_curves_and_no_hint(tmp_path):
         assert ("Training and validation" in page) == (not option)
         assert "--task" not in page
     assert printed[0] == printed[1] and "add --task regression" in printed[0]
+
+
+def test_features_keep_their_names_and_a_damaged_model_is_named(tmp_path):
+    path, out = saved(tmp_path, patients().rename(columns={"level": "city_Oslo"})), tmp_path / "out"
+    run_json(path, "--model", "linear", "--select-features", 5, "--no-curves", "--out", out)
+    kept = gpu_nestcv.Result.load(out).selected_features[0]
+    assert list(kept) == ["dose", "city_Oslo", "city_Lyon", "city_Oslo", "city_Zürich"]
+    (out / "model.joblib").write_bytes(b"junk")
+    assert "model.joblib cannot be opened" in refusal("predict", out, path)

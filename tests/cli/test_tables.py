@@ -265,6 +265,7 @@ DAYS = pd.to_datetime(
         *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y", "%Y年%m月%d日"),
         *("%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%a, %d %b %Y"),
         *("%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p"),
+        *("%d%b%Y", "%Y-%b-%d", "%Y%m%d %H:%M", "%d. %m. %Y"),
         *("%Y年%m月%d日%H:%M", "%Y年%m月%d日 %H时%M分", "%Y年%m月%d日%H时%M分%S秒"),
     ],
 )
@@ -295,6 +296,8 @@ def test_day_and_month_are_never_guessed(tmp_path):
         (["2024-01-05", "today", "2024-01-07", "2024-01-08"], "'today' in row 3"),
         (["2024-01-05", "", "2024-01-07", "2024-01-08"], "no value in row 3"),
         (["24/01/13", "24/01/14", "23/12/30", "23/12/31"], "--date-order dmy or --date-order ymd"),
+        (["Jan-24", "Feb-24", "Mar-24", "Apr-24"], "'Jan-24' in row 2"),
+        (["1. April 2024", "3. Mai 2024", "4. Mai 2024", "1. März 2024"], "'3. Mai 2024' in row 3"),
         (["31012024", "01022024", "02022024", "03022024"], "year last"),
     ],
 )
@@ -312,3 +315,27 @@ def test_dates_as_eight_digits_are_not_shuffled(tmp_path):
 def test_an_unknown_encoding_is_named(tmp_path):
     with pytest.raises(ValueError, match="--encoding ansi-1 is not known"):
         read(written(tmp_path, TEXT), encoding="ansi-1")
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("x", ["01/2024", "12/2023"]),
+        ("x", ["Jan-24", "Feb-24"]),
+        ("x", ["3. Mai 2024", "1 de enero de 2024"]),
+        ("created_at", [1_700_000_000, 1_700_003_600]),
+    ],
+)
+def test_other_times_are_not_shuffled(tmp_path, name, cells):
+    with pytest.raises(ValueError, match=f"--time {name}"):
+        with_column(tmp_path, cells * 3, name)
+
+
+def test_a_code_page_in_a_late_note_is_asked_for(tmp_path):
+    text = "dose,label\n" + "0.123456789012,well\n1,ill\n" * 20_000 + "Source: enquête\n"
+    with pytest.raises(ValueError, match="--encoding cp1252 for 'Source: enquête'"):
+        read(written(tmp_path, text, "cp1252"))
+
+
+def test_a_byte_order_mark_overrules_the_option(tmp_path):
+    assert_is_clean(read(written(tmp_path, TEXT, "utf-8-sig"), encoding="cp1252"))
