@@ -154,6 +154,9 @@ class Sweep:
     treat both alike. "anything": what the user's estimator would get, on the host.
     """
 
+    needs_own_steps: ClassVar[bool] = False
+    """Whether the last bit of a feature can change an answer, so no step runs as array code."""
+
     def serves(self, model: Any) -> bool:
         """Whether the model is of this family. Subclasses are, so that `decline` can name them."""
         raise NotImplementedError

@@ -13,7 +13,7 @@ float32 drift never reaches the criterion.
 K is never stored. Its values come from `base`, which every gamma shares.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -30,8 +30,13 @@ _OVERSHOOT = 1.6  # a solve that drags on is ill-conditioned, and longer steps h
 _NEVER = 1e30
 _FLAT = 1e-12  # libsvm's curvature for duplicate rows
 
-f4, i4, index = np.float32, np.int32, np.uint64  # an unsigned index needs no check for its sign
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
+# Casts keep Numba from widening to 64 bits. An unsigned index needs no check for its sign.
+f4: Any = np.float32
+i4: Any = np.int32
+i8: Any = np.int64
+index: Any = np.uint64
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nnan", "nsz"}}
 _jit = register_jitable(**_OPTIONS)  # with no wrapper for Python, a helper compiles much faster
 
 
@@ -60,6 +65,7 @@ class Path(NamedTuple):
     alphas: np.ndarray  # (steps, lines, rows), in: the start, in step 0; out: the solutions
     biases: np.ndarray  # (steps, pairs), out
     gaps: np.ndarray  # (steps, pairs), out: below `tol` if converged
+    spreads: np.ndarray  # (steps, pairs), out: mean absolute deviation of Ka
     gram: Gram
     epsilon: float
     tol: float
@@ -114,6 +120,7 @@ def solve_path(path: Path, scratch: np.ndarray, stop: np.ndarray) -> None:
             gap, middle = _solve(path, ranges, variables, work, strength, allowed, stop)
             path.gaps[step, pair] = gap
             path.biases[step, pair] = _bias(variables, strength, path.epsilon, middle)
+            path.spreads[step, pair] = _spread(variables.targets, variables.gradient)
             _store(variables.alpha, ranges, path.alphas[step])
             if not gap < path.tol:
                 allowed = path.max_iterations // 10  # a larger C is harder still
@@ -215,12 +222,12 @@ def _smo(path: Path, ranges: np.ndarray, work: _WorkingSet, size: int, goal: flo
 def _rank(variables: _Variables, strength: float, epsilon: float) -> tuple[float, float]:
     """The best rise and the best fall. Also writes the keys."""
     _, _, lower, upper, alpha, gradient, rise_keys, fall_keys = variables
-    highest = lowest = np.int64(-(2**63))
+    highest = lowest = i8(-(2**63))
     for t in range(len(alpha)):
         rise, fall = _offsets(alpha[t], strength * lower[t], strength * upper[t], epsilon, 0.0)
-        highest = max(highest, _flip(np.float64(gradient[t] + rise).view(np.int64)))
-        lowest = max(lowest, _flip(np.float64(-(gradient[t] + fall)).view(np.int64)))
-    high, low = np.int64(_flip(highest)).view(np.float64), -np.int64(_flip(lowest)).view(np.float64)
+        highest = max(highest, _flip(np.float64(gradient[t] + rise).view(i8)))
+        lowest = max(lowest, _flip(np.float64(-(gradient[t] + fall)).view(i8)))
+    high, low = i8(_flip(highest)).view(np.float64), -i8(_flip(lowest)).view(np.float64)
     middle = (high + low) / 2
     for t in range(len(alpha)):
         rise, fall = _offsets(alpha[t], strength * lower[t], strength * upper[t], epsilon, 0.0)
@@ -367,9 +374,8 @@ def _count_free(variables: _Variables, strength: float) -> int:
     _, _, lower, upper, alpha, _, _, _ = variables
     count = 0
     for t in range(len(alpha)):
-        count += (
-            (alpha[t] != 0) & (alpha[t] > strength * lower[t]) & (alpha[t] < strength * upper[t])
-        )
+        a = alpha[t]
+        count += (a != 0) & (a > strength * lower[t]) & (a < strength * upper[t])
     return count
 
 
@@ -400,6 +406,17 @@ def _bias(variables: _Variables, strength: float, epsilon: float, middle: float)
         total += gradient[t] + rise if rise == fall else 0.0
         count += rise == fall
     return total / count if count else middle
+
+
+@_jit
+def _spread(targets: np.ndarray, gradient: np.ndarray) -> float:
+    mean = total = 0.0
+    for t in range(len(targets)):
+        mean += targets[t] - gradient[t]
+    mean /= len(targets)
+    for t in range(len(targets)):
+        total += abs(targets[t] - gradient[t] - mean)
+    return total / len(targets)
 
 
 @_jit

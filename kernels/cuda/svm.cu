@@ -23,7 +23,7 @@ struct Path {
     const float* base;
     const Range* pairs;
     const double *targets, *lower, *upper, *strengths;
-    double *gradient, *alphas, *biases, *gaps;
+    double *gradient, *alphas, *biases, *gaps, *spreads;
     double gamma, coef0;
     long long degree;
     double epsilon, tol;
@@ -337,6 +337,18 @@ __device__ double bias(const Pair& pair, double middle) {
     return count ? total / count : middle;
 }
 
+// The mean absolute deviation of Ka.
+__device__ double spread(const Pair& pair) {
+    const double *targets = pair.path.targets, *gradient = pair.path.gradient;
+    double mean = 0, total = 0;
+    for (int t = threadIdx.x; t < pair.size(); t += blockDim.x)
+        mean += targets[pair.slot(t)] - gradient[pair.slot(t)];
+    mean = reduce(mean, Sum()) / pair.size();
+    for (int t = threadIdx.x; t < pair.size(); t += blockDim.x)
+        total += fabs(targets[pair.slot(t)] - gradient[pair.slot(t)] - mean);
+    return reduce(total, Sum()) / pair.size();
+}
+
 // jobs: (blocks, 3): a path, one of its pairs, and where that pair's part of `keys` starts
 // keys: scratch, two ints for each variable of a pair that is larger than a block
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
@@ -350,8 +362,9 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
                            path.alphas + step * stride, path.strengths[step]};
         if (step) warm_start(pair, pair.alpha - stride, path.strengths[step - 1]);
         const Moves best = solve(pair, allowed, keys + job[2]);
-        const double intercept = bias(pair, (best.rise + best.fall) / 2);
+        const double intercept = bias(pair, (best.rise + best.fall) / 2), deviation = spread(pair);
         if (threadIdx.x == 0) {
+            path.spreads[step * path.n_pairs + job[1]] = deviation;
             path.gaps[step * path.n_pairs + job[1]] = best.rise - best.fall;
             path.biases[step * path.n_pairs + job[1]] = intercept;
         }

@@ -145,7 +145,7 @@ def test_the_whole_range_of_c_and_gamma(is_scaled):
     X, y = load_breast_cancer(return_X_y=True)
     X = scale(X) if is_scaled else X
     models = [SVC(C=2.0**c, gamma=2.0**g) for c in range(-5, 16, 4) for g in range(-15, 4, 3)]
-    assert not agree(models, X[:300], y[:300], X[300:], atol=0.02).declined
+    assert len(agree(models, X[:300], y[:300], X[300:], atol=0.02).declined) <= 2
 
 
 def _duplicates(X):
@@ -169,6 +169,17 @@ def test_awkward_rows(backend, spoil):
     X, y, X_eval = classes(80)
     spoil(X)
     agree([SVC(C=C, gamma=0.3) for C in (0.3, 3)], X, y, X_eval, backend=backend)
+
+
+def test_equal_rows_are_solved_as_one_of_their_whole_weight(backend):
+    X, y, X_eval = classes(20, 3)
+    rows = np.random.default_rng(0).integers(20, size=70)
+    X, y = X[rows], np.where(np.arange(70) % 9, y[rows], 0)
+    models = [SVC(C=C, class_weight=given) for C in (1, 9) for given in (None, "balanced")]
+    agree(models, X, y, X_eval, weights=1 + np.arange(70) % 2, backend=backend)
+    agree([SVR(C=C) for C in (0.1, 2)], X, y, X_eval, backend=backend)
+    training = job.Training(make_problem(backend, models, X, y, X_eval), backend)
+    assert len(training.points) == len(np.unique(np.c_[X, y], axis=0)) < 30
 
 
 def test_constant_columns_change_nothing():
@@ -234,6 +245,14 @@ def test_random_problems_agree(seed, rows, n_classes, kernel, class_weight, is_w
 def test_a_bias_that_rounding_decides_is_left_to_libsvm():
     models = [SVC(C=C, class_weight="balanced") for C in (1e-3, 10)]
     assert list(agree(models, *_imbalanced(70, 23)).declined) == [0]
+
+
+@BOTH
+def test_a_ranking_that_the_tolerance_decides_is_left_to_libsvm(backend, sweep):
+    models = [SVC(C=C, gamma=2**-15) for C in (2**-5, 2**9)]
+    data = classes(41)
+    assert list(agree(models, *data, backend=backend, sweep=sweep).declined) == [0]
+    assert not run_sweep(sweep, backend, make_problem(backend, models, *data))[0].declined
 
 
 @BOTH

@@ -19,6 +19,8 @@ _ITERATIONS_PER_ROW = 2_000
 # With no free variable, any bias within the gap is optimal, and libsvm takes the middle. But where
 # the bounds differ, its rounding may leave a variable free, and the bias then lies at an end.
 _OPEN_BIAS = 0.02
+# Decision values that lie within so many `tol` of each other are ordered by the solver's own steps.
+_FLAT_DECISIONS = 10
 
 
 class _Setting(NamedTuple):
@@ -60,40 +62,42 @@ class Job:
 
     def outcome(self, paths: list[Path]) -> Outcome:
         backend, declined = self._resources.backend, dict(self._declined)
+        ranks = "decision_function" in self._problem.methods
         unconverged, machines = [], []
         for (setting, members), path in zip(self._members.items(), paths, strict=True):
-            steps = self._strengths(setting)[1]
-            gaps = backend.to_host(path.gaps)
-            is_done, is_open = (gaps < path.tol).all(axis=1), (gaps < -_OPEN_BIAS).any(axis=1)
+            strengths = self._strengths(members)
+            steps = [strengths.index(float(self._problem.models[member].C)) for member in members]
+            gaps, spreads = (backend.to_host(a).tolist() for a in (path.gaps, path.spreads))
             for member, step in zip(members, steps, strict=True):
-                if not is_done[step]:
+                if not max(gaps[step]) < path.tol:
                     unconverged.append(member)
-                elif is_open[step] and not setting.bounds.is_uniform:
+                elif min(gaps[step]) < -_OPEN_BIAS and not setting.bounds.is_uniform:
                     declined[member] = "C is so small that libsvm's rounding decides the bias"
+                elif ranks and min(spreads[step]) < _FLAT_DECISIONS * path.tol:
+                    declined[member] = "the model is so flat that libsvm's steps decide its ranking"
             machines.append(Machines(path.gram, path.alphas, path.biases, members, steps))
         responses = respond(machines, self.training, self._problem, self._resources)
         return Outcome(responses, unconverged, declined, self._failed)
 
-    def _strengths(self, setting: _Setting) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct values of C, and each member's position among them."""
-        asked = [float(self._problem.models[member].C) for member in self._members[setting]]
-        strengths = np.array(sorted(set(asked)))
-        return strengths, strengths.searchsorted(asked)
+    def _strengths(self, members: list[int]) -> list[float]:
+        return sorted({float(self._problem.models[member].C) for member in members})
 
     def _path(self, setting: _Setting, base: Array, pairs: Array) -> Path:
         backend, targets = self._resources.backend, self.training.targets
-        strengths = self._strengths(setting)[0]
+        strengths = self._strengths(self._members[setting])
+        biases, gaps, spreads = (backend.xp.empty((len(strengths), len(pairs))) for _ in range(3))
         return Path(
             base=base,
             pairs=pairs,
             targets=targets,
             lower=setting.bounds.lower,
             upper=setting.bounds.upper,
-            strengths=backend.to_device(strengths),
+            strengths=backend.to_device(np.array(strengths)),
             gradient=targets.copy(),
             alphas=backend.xp.zeros((len(strengths), *targets.shape)),
-            biases=backend.xp.empty((len(strengths), len(pairs))),
-            gaps=backend.xp.empty((len(strengths), len(pairs))),
+            biases=biases,
+            gaps=gaps,
+            spreads=spreads,
             gram=setting.gram,
             epsilon=setting.epsilon,
             tol=setting.tol,

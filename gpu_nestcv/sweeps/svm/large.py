@@ -84,6 +84,7 @@ class _Pair:
             path.alphas[:, *self._slots] = part.alphas[:, 0]
             path.biases[:, self._number] = part.biases[:, 0]
             path.gaps[:, self._number] = part.gaps[:, 0]
+            path.spreads[:, self._number] = part.spreads[:, 0]
             return
         for step, strength in enumerate(strengths):
             if step:
@@ -94,6 +95,8 @@ class _Pair:
             path.alphas[step][self._slots] = self._alpha
             path.biases[step, self._number] = free.mean() if len(free) else (highest + lowest) / 2
             path.gaps[step, self._number] = highest - lowest
+            decisions = self._targets - self._gradient
+            path.spreads[step, self._number] = abs(decisions - decisions.mean()).mean()
 
     def _solve(self, step: int, strength: float) -> Iterator[Path]:
         xp, tol, each = self._xp, self._path.tol, self._size // 4
@@ -130,6 +133,7 @@ class _Pair:
             alphas=alphas,
             biases=xp.empty((len(strengths), 1)),
             gaps=xp.empty((len(strengths), 1)),
+            spreads=xp.empty((len(strengths), 1)),
             tol=tol,
         )
         yield part._replace(base=self._space.among(points, self._resources))

@@ -13,6 +13,7 @@ from gpu_nestcv.kernels.cpu.svm import Gram
 from gpu_nestcv.sweeps.base import Problem, Resources, Shape
 from gpu_nestcv.sweeps.svm.gram import Points, Room
 from gpu_nestcv.sweeps.svm.training import Training
+from gpu_nestcv.sweeps.svm.votes import Votes
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Machines:
     alphas: Array  # (steps, lines, rows)
     biases: Array  # (steps, pairs)
     members: Sequence[int]
-    steps: np.ndarray  # of each member
+    steps: Sequence[int]  # of each member
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,7 @@ class _Expansion:
             backend.to_host(rows).searchsorted(training.starts).tolist(),
             path.alphas.reshape(-1, len(is_own)).take(rows, axis=1),
             path.biases,
-            backend.to_device(np.asarray(path.members)),
-            backend.to_device(path.steps),
+            *backend.to_device(np.array([path.members, path.steps])),
         )
 
 
@@ -92,12 +92,12 @@ def prediction_bytes(shape: Shape, n_models: int, device: Device) -> int:
 
 
 def _tile_height(rows: int, pairs: int, n_models: int) -> int:
-    return 4 * rows + 6 * pairs * n_models
+    return 3 * rows + 6 * pairs * n_models
 
 
 def _tile_width(rows: int, pairs: int, n_models: int, device: Device) -> int:
-    entries = 2**25 if device == "cuda" else 2**21
-    return max(64, entries // _tile_height(rows, pairs, n_models))
+    entries = 2**25 if device == "cuda" else 2**19
+    return max(96, entries // _tile_height(rows, pairs, n_models))
 
 
 class _Reader:
@@ -110,14 +110,14 @@ class _Reader:
         if n > 2:
             first, second = np.triu_indices(n, 1)
             self._pair_ends = [backend.to_device(a) for a in (first, second - 1, second, first)]
-            # +1 for the first class of a pair, and -1 for the second.
-            self._sides = backend.to_device(np.eye(n)[:, first] - np.eye(n)[:, second])
+            self._votes = Votes(n, backend)
 
     def read(self, expansion: _Expansion, values: Array) -> dict[str, Array]:
         alphas, biases = expansion.alphas, expansion.biases
         if self._n_classes > 2:
-            answers = self._among_many(self._pair_decisions(expansion, values))
-        elif self._n_classes == 2:
+            decisions = self._pair_decisions(expansion, values)
+            return self._votes.answers(decisions, self._problem.models[0], self._problem.methods)
+        if self._n_classes == 2:
             decisions = -(alphas @ values + biases)  # scikit-learn speaks for the second class
             answers = {"predict": (decisions >= 0).astype(np.int32), "decision_function": decisions}
         else:
@@ -136,22 +136,3 @@ class _Reader:
         decisions += sums[second, :, other_line]
         decisions += biases.T[:, :, None]
         return decisions
-
-    def _among_many(self, decisions: Array) -> dict[str, Array]:
-        xp, model = self._xp, self._problem.models[0]
-        flat, shape = decisions.reshape(len(decisions), -1), (-1, *decisions.shape[1:])
-
-        def votes(first_wins: Array) -> Array:
-            # Class c is the second of c pairs, and has those votes unless the first takes them.
-            return self._sides @ first_wins.astype(np.float64) + xp.arange(self._n_classes)[:, None]
-
-        answers = {}
-        if model.decision_function_shape == "ovo":
-            answers["decision_function"] = decisions.transpose(1, 2, 0)
-        elif model.break_ties or "decision_function" in self._problem.methods:
-            confidence = self._sides @ flat
-            graded = votes(flat >= 0) + confidence / (3 * (xp.abs(confidence) + 1))
-            answers["decision_function"] = graded.reshape(shape).transpose(1, 2, 0)
-        ranking = graded if model.break_ties else votes(flat > 0)
-        answers["predict"] = ranking.reshape(shape).argmax(axis=0).astype(np.int32)
-        return answers

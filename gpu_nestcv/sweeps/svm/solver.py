@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpu_nestcv.backend import Backend
+from gpu_nestcv.backend import Array, Backend
 from gpu_nestcv.kernels.cpu.svm import Path, largest_working_set, solve_path
 from gpu_nestcv.sweeps.base import Resources
 
@@ -35,8 +35,8 @@ def _launch(paths: Sequence[Path], backend: Backend) -> None:
     for number, path in enumerate(paths):
         variables = sizes[id(path.pairs)]
         threads = next((n for n in _BLOCK_SIZES if n >= variables.max()), _BLOCK_SIZES[-1])
-        jobs = [np.full(len(variables), number), np.arange(len(variables)), variables]
-        by_threads[threads].append(np.stack(jobs, axis=1))
+        columns = [np.full(len(variables), number), np.arange(len(variables)), variables]
+        by_threads[threads].append(np.stack(columns, axis=1))
 
     table = backend.to_device(np.array([_describe(path) for path in paths], np.uint64))
     for threads, parts in by_threads.items():
@@ -49,6 +49,7 @@ def _launch(paths: Sequence[Path], backend: Backend) -> None:
 
 def _describe(path: Path) -> list[int]:
     """A `struct Path`. The arrays stay where they are."""
+    arrays: list[Array]
     *arrays, gram, epsilon, tol, max_iterations = path
     fields = [*gram, epsilon, tol, max_iterations, *path.alphas.shape, len(path.pairs)]
     words = [int(np.float64(f).view(np.uint64)) if isinstance(f, float) else f for f in fields]

@@ -108,11 +108,11 @@ def job_bytes(models: Sequence[Any], shape: Shape, device: Device) -> int:
     """Rows, variables and prediction."""
     rows, lines = shape.train_rows, max(1, shape.n_classes - 1)
     variables = 8 * rows * (lines * (4 * len(models) + 4) + 12)
-    return 16 * rows * shape.columns + variables + prediction_bytes(shape, len(models), device)
+    return 24 * rows * shape.columns + variables + prediction_bytes(shape, len(models), device)
 
 
 def guess_seconds(models: Sequence[Any], shape: Shape) -> float:
     rows, entries = shape.train_rows, shape.train_rows * (shape.train_rows + shape.eval_rows)
     grams = len({(model.gamma, model.degree, model.coef0) for model in models})
-    passes = 0.4e-9 * (grams + len(models)) + 2e-11 * shape.columns + 1e-9
-    return 5e-4 + entries * passes + 1e-7 * rows * len(models) * max(2, shape.n_classes)
+    per_entry = 1e-9 * grams + 0.6e-9 * len(models) + 3e-11 * shape.columns + 1e-9
+    return 5e-4 + entries * per_entry + 1e-7 * rows * len(models) * shape.n_classes

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from gpu_nestcv.sweeps.svm.gram import LINEAR, Points, Space
 
 # Whatever the solver holds in float32 must stay well inside its range.
 _LARGEST = 1e25
+_FLOAT32_ROOM = float(np.finfo(np.float32).max) / 8
 
 
 class Unsuited(Exception):
@@ -35,41 +37,41 @@ class Bounds:
 
 
 class Training:
+    """Rows that are equal and have equal targets become one, with the sum of their weights."""
+
     def __init__(self, problem: Problem, backend: Backend) -> None:
         xp, kernel = backend.xp, problem.models[0].kernel
         self.backend = backend
         self.classes = problem.classes
         self.space = Space(backend, has_distances=kernel == "rbf")
-        self._X = X = problem.train.values
-        if self.classes is None:
-            order: Any = slice(None)
-            self.counts = np.array([len(X)])
-            self.targets = problem.y[None].copy()
-        else:
-            order = xp.argsort(problem.y, kind="stable")
-            self.counts = backend.to_host(xp.bincount(problem.y))
-            # A class is the positive one against those after it.
-            is_first = xp.arange(len(self.counts) - 1)[:, None] >= problem.y[order]
-            self.targets = xp.where(is_first, 1.0, -1.0)
-        self.starts = np.concatenate([[0], self.counts.cumsum()])
-        self._weights = None if problem.weights is None else problem.weights[order]
+        self._problem = problem
         self._bounds: dict[Hashable, Bounds] = {}
 
         # Moving the origin changes no rbf or linear model. A median ignores outliers.
+        X = problem.train.values
         sample = xp.sort(X[:: len(X) // 8 + 1], axis=0)
         self.centre = sample[len(sample) // 2].astype(np.float64) * (kernel != "poly")
-        self.points = Points.of(X[order], self.centre, backend)
-        self._largest_norm = float(self.points.norms.max())
+        points = Points.of(X, self.centre, backend)
+        self._largest_norm = float(points.norms.max())
+        rows, self._merged_into = _distinct_rows(points, problem.y, xp)
+        self.points, y = points[rows], problem.y[rows]
+
+        if self.classes is None:
+            self.counts, self.targets = np.array([len(y)]), y[None]
+        else:
+            self.counts = backend.to_host(xp.bincount(y))
+            # A class is the positive one against those after it.
+            self.targets = xp.where(xp.arange(len(self.counts) - 1)[:, None] >= y, 1.0, -1.0)
+        self.starts = np.concatenate([[0], self.counts.cumsum()])
 
     @cached_property
     def pairs(self) -> np.ndarray:
         """`Path.pairs`, on the host and in scikit-learn's order."""
         if self.classes is None:
             return np.array([[[0, 0, self.counts[0]], [0, 0, 0]]], np.int64)
-        first, second = np.triu_indices(len(self.counts), 1)
-        sides = [(second - 1, first), (first, second)]
-        ranges = [[line, self.starts[own], self.counts[own]] for line, own in sides]
-        return np.ascontiguousarray(np.transpose(ranges, (2, 0, 1)), np.int64)
+        rows = list(zip(self.starts.tolist(), self.counts.tolist(), strict=False))
+        ends = combinations(range(len(rows)), 2)
+        return np.array([[(j - 1, *rows[i]), (i, *rows[j])] for i, j in ends], np.int64)
 
     def gram(self, model: Any) -> Gram:
         if model.kernel == "linear":
@@ -80,7 +82,7 @@ class Training:
             gram = Gram(self._gamma(model.gamma), float(model.coef0), int(model.degree))
         if gram.degree != RBF:
             peak = gram.gamma * self._largest_norm + gram.coef0
-            if peak > float(np.finfo(np.float32).max / 8) ** (1 / gram.degree):
+            if peak > _FLOAT32_ROOM ** (1 / gram.degree):
                 raise Overflow(f"The {model.kernel} kernel overflows: scale the features.")
         if not (1 / _LARGEST < gram.gamma < _LARGEST and self._largest_norm < _LARGEST):
             raise Unsuited("gamma or the features are too extreme for float32")
@@ -94,35 +96,47 @@ class Training:
         return self._bounds[key]
 
     def _make_bounds(self, class_weight: Any) -> Bounds:
-        xp = self.backend.xp
-        limits = xp.ones(len(self.points)) if self._weights is None else self._weights
+        """On the host, where the sums have a fixed order."""
+        backend, weights = self.backend, self._problem.weights
+        weights = np.ones(len(self._merged_into)) if weights is None else backend.to_host(weights)
         if class_weight is not None:
-            limits = limits * self.backend.to_device(self._row_weights(class_weight))
-        is_uniform = limits is not self._weights and class_weight is None
-        if not is_uniform:
-            on_host = self.backend.to_host(limits)
-            if on_host.min() < 0 or not np.add.reduceat(on_host, self.starts[:-1]).all():
-                raise Unsuited("a class has no positive weight")
-            is_uniform = len(np.unique(on_host[on_host > 0])) == 1
+            weights = weights * self._row_weights(class_weight)
+        sums = np.bincount(backend.to_host(self._merged_into), weights)
+        if weights.min() < 0 or not np.add.reduceat(sums, self.starts[:-1]).all():
+            raise Unsuited("a class has no positive weight")
+        is_uniform = weights[weights > 0].min() == weights.max()
+        limits = backend.to_device(sums[None])
         if self.classes is None:
-            return Bounds(-limits[None], limits[None].copy(), is_uniform)
+            return Bounds(-limits, limits, is_uniform)
         signed = self.targets * limits
-        return Bounds(xp.minimum(signed, 0.0), xp.maximum(signed, 0.0), is_uniform)
+        return Bounds(backend.xp.minimum(signed, 0.0), backend.xp.maximum(signed, 0.0), is_uniform)
 
     def _row_weights(self, class_weight: Any) -> np.ndarray:
-        labels = np.repeat(self.classes, self.counts)  # type: ignore[arg-type]
+        assert self.classes is not None
+        y = self.backend.to_host(self._problem.y)
         try:
-            weights = compute_class_weight(class_weight, classes=self.classes, y=labels)
+            return compute_class_weight(class_weight, classes=self.classes, y=self.classes[y])[y]
         except (TypeError, ValueError) as error:
             raise Unsuited("class_weight does not fit the classes") from error
-        return np.repeat(weights, self.counts)
 
     def _gamma(self, gamma: Any) -> float:
-        columns = self._X.shape[1]
+        columns = len(self.centre)
         if gamma == "scale":
             return 1 / (columns * self._variance) if self._variance else 1.0
         return 1 / columns if gamma == "auto" else float(gamma)
 
     @cached_property
     def _variance(self) -> float:
-        return float(self._X.astype(np.float64, copy=False).var())
+        return float(self._problem.train.values.astype(np.float64, copy=False).var())
+
+
+def _distinct_rows(points: Points, y: Array, xp: Any) -> tuple[Array, Array]:
+    """One of each kind of row, sorted by target; and each row's position among those."""
+    order = xp.lexsort(xp.stack([points.norms, y]))
+    first, second = order[:-1], order[1:]
+    alike = xp.flatnonzero((y[first] == y[second]) & (points.norms[first] == points.norms[second]))
+    is_new = xp.ones(len(order), bool)
+    is_new[alike + 1] = (points.values[first[alike]] != points.values[second[alike]]).any(axis=1)
+    positions = xp.empty_like(order)
+    positions[order] = is_new.cumsum() - 1
+    return order[is_new], positions
