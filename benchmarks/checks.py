@@ -125,7 +125,7 @@ def simulation(source: Source) -> Iterator[Figure]:
             shape = Shape(len(problem.train), rows, problem.train.table.shape[1], 2)
             time.sleep(sweep.cost(problem.models, shape, "cpu").seconds)
             spans.append((start, time.perf_counter()))
-            answers = {"predict": np.zeros((len(problem.models), rows), np.int32)}
+            answers: dict[str, Any] = {"predict": np.zeros((len(problem.models), rows), np.int32)}
             graded = {"decision_function": (), "predict_proba": (2,)}
             answers |= {m: np.zeros((len(problem.models), rows, *graded[m])) for m in graded}
             yield Outcome({method: answers[method] for method in problem.methods})

@@ -33,7 +33,7 @@ def ours(work: Workload, table: Table, device: str = "cpu", **options: Any) -> R
 def race(name: str, source: Source, device: str, *, with_peers: bool) -> dict[str, Any]:
     work = WORKLOADS[name]
     table = work.table(source)
-    ours(work, _cut_down(table), device, cv=2)  # compiles the kernels
+    ours(work, _cut_down(table), device, cv=2)  # compiles most kernels
     seconds, result = warm(partial(ours, work, table, device))
     entry: dict[str, Any] = {"title": work.title, "target": work.target, "device": device}
     entry |= {"shape": list(table[0].shape), "seconds": seconds, "score": result.score}
@@ -103,11 +103,11 @@ def _on_a_sample(peer: peers.Peer, work: Workload, table: Table, device: str) ->
     search = peer(part, -1).set_params(refit=False)
     search.fit(*_cut_down(table))
     seconds, _ = timed(lambda: search.fit(table[0][train], table[1][train]))
-    scores = ours(part, table, device).trials["inner_score"], search.cv_results_["mean_test_score"]
+    own = ours(part, table, device).trials["inner_score"].mean()
     tolerance = (
         work.tolerance if peer is peers.scikit_learn else max(work.tolerance, _PEER_TOLERANCE)
     )
-    gap = _agreed(*(float(np.mean(some)) for some in scores), tolerance)
+    gap = _agreed(float(own), float(search.cv_results_["mean_test_score"].mean()), tolerance)
     return {"seconds": seconds * factor, "extrapolated_from": 1 / factor, "score_gap": gap}
 
 

@@ -42,10 +42,10 @@ def gpu_name() -> str:
 
 def enter(name: str, gpu: str | None, section: str, key: str, entry: Any) -> None:
     path = FOLDER / f"{name}.json"
-    record = json.loads(path.read_text("utf-8")) if path.exists() else {}
+    record: dict[str, Any] = json.loads(path.read_text("utf-8")) if path.exists() else {}
     if record and record["gpu"] != gpu:
         raise SystemExit(f"{path.name} is a record of other hardware. Choose another name.")
-    record = {"gpu": gpu} | record | _machine()
+    record = {"gpu": gpu, **record, **_machine()}
     record.setdefault(section, {})[key] = _rounded(entry)
     path.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
 

@@ -22,9 +22,9 @@ def timed(function: Callable[[], T]) -> tuple[float, T]:
 
 
 def warm(function: Callable[[], T]) -> tuple[float, T]:
-    """The median of up to five calls after a first one; a call of over ten seconds stands alone."""
+    """The median of up to five calls after a first one; one of over half a minute stands alone."""
     seconds, value = timed(function)
-    if seconds > 10:
+    if seconds > 30:
         return seconds, value
     return statistics.median(timed(function)[0] for _ in range(5 if seconds < 1 else 3)), value
 
