@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle, islice
+from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.utils import get_tags
 
+from gpu_nestcv.backend import take_rows
 from gpu_nestcv.engine.driver import Driver, open_driver
 from gpu_nestcv.engine.planner import Planner
 from gpu_nestcv.engine.settings import Preferences, Settings
 from gpu_nestcv.protocol.candidates import Candidate
 from gpu_nestcv.protocol.data import Dataset
-from gpu_nestcv.protocol.family import Family
 from gpu_nestcv.protocol.nest import Nest
 from gpu_nestcv.protocol.requests import Answer, Request
 from gpu_nestcv.protocol.splits import IndexSplit, Split
+
+T = TypeVar("T")
 
 _FEWEST_ROWS = 200
 _MOST_GROUPS = 12
@@ -36,13 +42,13 @@ def estimate_seconds(
     """The wall time of the run, and of `fit_model` for the slowest family if there is one."""
     unseen = replace(preferences, checkpoint=None, progress=False)
     busy = _SPLITS_THAT_FILL_A_GPU if settings.device == "cuda" else settings.threads
-    run, fits = 0.0, []
+    run, winners = 0.0, []
     with open_driver(nest.data, planner, settings, unseen, 0.0) as driver:
         timer = _Timer(nest.data, planner, settings, driver)
         for family in nest.families:
             requests = [request for request in nest.foreseen if request.family == family.name]
             sample = timer.sample(requests, 0, busy)
-            seconds, answers = timer.seconds(sample, _RUN_SAMPLE_SECONDS)
+            seconds, answers = timer.seconds(sample)
             # Splits differ, and those of one loop share work: time the others too if that is quick.
             affordable = busy * int(_MORE_SPLITS_SECONDS / max(seconds, 1e-6))
             if count := min(affordable, max(busy, len(requests[0].splits) - busy)):
@@ -52,8 +58,9 @@ def estimate_seconds(
                 seconds += more_seconds
             run += seconds * timer.guess(requests) / timer.guess(sample)
             if nest.refit or not family.is_search:
-                final = _final_fit(nest, family, _likely_winner(sample, answers))
-                fits.append(timer.seconds([final], _FIT_SAMPLE_SECONDS)[0])
+                winners.append(_likely_winner(sample, answers))
+    # Outside the driver, whose limit on threads does not bind `fit_model`.
+    fits = [seconds for seconds in map(timer.fit_seconds, winners) if seconds is not None]
     return run, max(fits, default=None)
 
 
@@ -83,18 +90,27 @@ class _Timer:
             sample.append(self._thinned(replace(loops[0], splits=chosen)))
         return sample
 
-    def seconds(self, requests: Sequence[Request], enough: float) -> tuple[float, list[Answer]]:
-        """Double the rows until the time tells something, then extrapolate its growth."""
+    def seconds(self, requests: Sequence[Request]) -> tuple[float, list[Answer]]:
         rows = max(split.n_train for request in requests for split in request.splits)
-        halvings = max(0, math.floor(math.log2(rows / _FEWEST_ROWS)))
-        self.timed(requests, 0.5**halvings)  # compiles and loads what the others need
-        times: list[float] = []
-        for left in range(halvings, -1, -1):
-            seconds, answers = self.timed(requests, 0.5**left)
-            times.append(seconds)
-            if seconds > enough and len(times) > 1:
-                break
-        return _extrapolated(times, left), answers
+        return _by_doubling(partial(self.timed, requests), rows, _RUN_SAMPLE_SECONDS)
+
+    def fit_seconds(self, winner: Candidate) -> float | None:
+        """One plain fit on all rows, with none of the engine's copies. None if it fails."""
+        timed = partial(self._timed_fit, winner, self.data.host_X())
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return _by_doubling(timed, self.data.n_rows, _FIT_SAMPLE_SECONDS)[0]
+        except Exception:
+            return None  # a sample can be too small for it; real failures are the run's to report
+
+    def _timed_fit(self, winner: Candidate, table: Any, share: float) -> tuple[float, None]:
+        rows, estimator = self._some(np.arange(self.data.n_rows), share), winner.estimator()
+        X = table if share == 1 else take_rows(table, rows)
+        if share < 1 and get_tags(estimator).input_tags.pairwise:
+            X = take_rows(X.T, rows).T
+        started = time.perf_counter()
+        estimator.fit(X, self.data.y[rows])
+        return time.perf_counter() - started, None
 
     def timed(self, requests: Sequence[Request], share: float) -> tuple[float, list[Answer]]:
         cut = [
@@ -126,6 +142,22 @@ class _Timer:
         return rows[np.unique(kept)]
 
 
+def _by_doubling(
+    timed: Callable[[float], tuple[float, T]], rows: int, enough: float
+) -> tuple[float, T]:
+    """Double the share of the rows until the time tells something, then extrapolate its growth."""
+    halvings = max(0, math.floor(math.log2(rows / _FEWEST_ROWS)))
+    timed(0.5**halvings)  # compiles and loads what the others need
+    times: list[float] = []
+    for left in range(halvings, -1, -1):
+        seconds, outcome = timed(0.5**left)
+        times.append(seconds)
+        # One stall must not end the doubling, or it would be multiplied up.
+        if len(times) > 1 and seconds > enough and times[-2] > enough / 8:
+            break
+    return _extrapolated(times, left), outcome
+
+
 def _extrapolated(times: Sequence[float], doublings: int) -> float:
     if not doublings:
         return times[-1]
@@ -138,10 +170,3 @@ def _likely_winner(sample: Sequence[Request], answers: Sequence[Answer]) -> Cand
     means = np.concatenate([answer.scores[0].mean(axis=1) for answer in answers])
     candidates = [candidate for request in sample for candidate in request.candidates]
     return candidates[int(np.argmax(np.nan_to_num(means, nan=-np.inf)))]
-
-
-def _final_fit(nest: Nest, family: Family, winner: Candidate) -> Request:
-    """One fit of the user's own estimator on all rows. Its score is never read."""
-    rows = np.arange(nest.data.n_rows)
-    everything = IndexSplit(None, len(rows), 1, rows, rows[:1])
-    return Request(family.name, "final", (winner,), (everything,), (), as_given=True)
