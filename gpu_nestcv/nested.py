@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from gpu_nestcv.backend import is_device_array
@@ -17,6 +16,7 @@ from gpu_nestcv.engine.settings import Preferences, Settings, settle
 from gpu_nestcv.protocol.choices import Choice, FamilyRun
 from gpu_nestcv.protocol.nest import Nest, Question, build_nest
 from gpu_nestcv.protocol.pooling import pool_answer
+from gpu_nestcv.protocol.tuning import Tuning
 from gpu_nestcv.results.assembly import assemble
 from gpu_nestcv.results.result import Result
 
@@ -134,10 +134,15 @@ def run_nests(nests: Sequence[Nest], driver: Driver) -> list[list[FamilyRun]]:
     jobs = [(nest, family) for nest in nests for family in nest.families]
     inner = [nest.tunings(family) for nest, family in jobs]
     flat = [nest.flat_tuning(family) for nest, family in jobs]
-    driver.tune([*chain.from_iterable(inner), *filter(None, flat)])
+    nest_of = {
+        tuning: nest
+        for (nest, _), tunings, on_all_rows in zip(jobs, inner, flat, strict=True)
+        for tuning in filter(None, [*tunings, on_all_rows])
+    }
+    chosen = _choose(nest_of, driver)
 
     choices = [
-        [Choice.of(tuning) for tuning in tunings] or [Choice(family)] * len(nest.outer)
+        [chosen[tuning] for tuning in tunings] or [Choice(family)] * len(nest.outer)
         for (nest, family), tunings in zip(jobs, inner, strict=True)
     ]
     requests = [
@@ -149,11 +154,18 @@ def run_nests(nests: Sequence[Nest], driver: Driver) -> list[list[FamilyRun]]:
 
     runs: dict[Nest, list[FamilyRun]] = {nest: [] for nest in nests}
     for (nest, family), its_choices, tuning in zip(jobs, choices, flat, strict=True):
-        final = Choice.of(tuning) if tuning else None if family.is_search else Choice(family)
+        final = chosen[tuning] if tuning else None if family.is_search else Choice(family)
         run = FamilyRun(its_choices, [next(refits) for _ in nest.outer], final)
         run.check(nest.outer_metrics[0])
         runs[nest].append(run)
     return list(runs.values())
+
+
+def _choose(nest_of: dict[Tuning, Nest], driver: Driver) -> dict[Tuning, Choice]:
+    driver.tune(list(nest_of))
+    rematches = {tuning: nest.rematch(tuning) for tuning, nest in nest_of.items()}
+    driver.tune(list(filter(None, rematches.values())))
+    return {tuning: Choice.of(tuning, rematch) for tuning, rematch in rematches.items()}
 
 
 def _baseline(nest: Nest, driver: Driver) -> float:

@@ -87,7 +87,7 @@ def _check_sampler(sampler: str, model: Any, data: Dataset) -> None:
 
 def _check_metric_suits_labels(metric: Metric, data: Dataset) -> None:
     """Try one of scikit-learn's metrics on right answers: it knows best what it cannot score."""
-    if not str(getattr(metric.function, "__module__", "")).startswith("sklearn."):
+    if not metric.builtin:
         return
     if data.classes is None:
         y = data.y[np.linspace(0, data.n_rows - 1, 50).astype(int)]

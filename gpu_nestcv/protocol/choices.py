@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,18 +22,17 @@ class Choice:
     family: Family
     trials: Sequence[Trial] = ()
     winner: Trial | None = None  # None for an estimator that is no search
+    inner_score: float = math.nan  # the winner's, by which families are compared
 
     @classmethod
-    def of(cls, tuning: Tuning) -> Choice:
-        return cls(tuning.family, tuning.trials, tuning.winner)
+    def of(cls, tuning: Tuning, rematch: Tuning | None) -> Choice:
+        scored = (rematch or tuning).winner
+        assert scored is not None
+        return cls(tuning.family, tuning.trials, tuning.winner, float(scored.scores[0]))
 
     @property
     def candidate(self) -> Candidate:
         return self.family.candidates[0] if self.winner is None else self.winner.candidate
-
-    @property
-    def inner_score(self) -> float:
-        return float("nan") if self.winner is None else float(self.winner.scores[0])
 
 
 @dataclass(frozen=True)

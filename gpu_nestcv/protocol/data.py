@@ -110,6 +110,8 @@ def _table(X: Any) -> Any:
 def _column(name: str, values: Any, n_rows: int) -> np.ndarray:
     import pandas as pd
 
+    if isinstance(values, str):
+        raise TypeError(f"{name} takes a value for each row, not a column's name ({values!r}).")
     column = values.get() if is_device_array(values) else np.asarray(values)
     if column.dtype.kind == "U" and not isinstance(values, np.ndarray):
         # NumPy would turn a NaN among strings into the label "nan".
@@ -179,10 +181,15 @@ def _weights(values: Any, n_rows: int) -> np.ndarray:
 
 
 def _time(values: Any, n_rows: int) -> np.ndarray:
+    import pandas as pd
+
     column = _column("time", values, n_rows)
-    if isinstance(column[0], str):
+    if getattr(getattr(values, "dtype", None), "ordered", False):
+        return pd.Categorical(values).codes  # the categories' own order, not their values'
+    texts = (value for value in column if isinstance(value, str | bytes))
+    if column.dtype.kind in "OUS" and (text := next(texts, None)) is not None:
         raise TypeError(
-            f"time holds text such as {str(column[0])!r}, which does not sort by date. "
+            f"time holds text such as {str(text)!r}, which does not sort by date. "
             "Convert it first, for example with pandas.to_datetime."
         )
     return column

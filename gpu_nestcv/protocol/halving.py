@@ -64,6 +64,10 @@ class HalvingTuning(Tuning):
         self._round = 0
         self.request = self._request(0, self._alive)
 
+    @property
+    def is_subsampled(self) -> bool:
+        return self._search.resource == _ROWS
+
     def foreseen(self) -> list[Request]:
         requests, alive = [], self._alive
         for round in range(len(self._resources)):

@@ -19,6 +19,11 @@ from gpu_nestcv.protocol.fast_metrics import FOR_REGRESSION, NEED_SCORES, FastFo
 _MADE_SCORER = type(make_scorer(accuracy_score))
 # These override `score` only to let X be None.
 _PLAIN_SCORES = {"KNeighborsClassifier.score", "RadiusNeighborsClassifier.score"}
+_USUAL_SCORE_MODULES = (
+    "gpu_nestcv.estimators.",
+    "cuml.internals.mixins",
+    "cuml.ensemble.randomforest",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +44,12 @@ class Metric:
     def needs_model(self) -> bool:
         return self.function is None
 
+    @property
+    def builtin(self) -> str:
+        """The name of scikit-learn's function, whatever the caller calls it; "" if custom."""
+        is_builtin = str(getattr(self.function, "__module__", "")).startswith("sklearn.")
+        return self.function.__name__ if is_builtin else ""
+
     def method_for(self, model: Any) -> str | None:
         return next((method for method in self.methods if hasattr(model, method)), None)
 
@@ -58,6 +69,8 @@ def read_metrics(scoring: Any, data: Dataset, pos_label: Any) -> tuple[Metric, .
         given = sorted(scoring) if isinstance(scoring, set) else scoring
         named = [(_name_of(one), one) for one in (given if is_several else [given])]
     names = [name for name, _ in named]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"The keys of scoring must be text, not {names}.")
     if not names or len(set(names)) < len(names):
         raise ValueError(f"scoring needs one metric or more, with different names; got {names}.")
     return tuple(_metric(name, one, data, pos_label) for name, one in named)
@@ -82,7 +95,7 @@ def _usual_score(model: Any) -> str | None:
     own = getattr(type(model), "score", None)
     if own is None:
         raise TypeError("The estimator has no score method, so scoring must name a metric.")
-    if str(getattr(own, "__module__", "")).startswith("gpu_nestcv.estimators."):
+    if str(getattr(own, "__module__", "")).startswith(_USUAL_SCORE_MODULES):
         return "accuracy" if is_classifier(model) else "r2"
     if own is ClassifierMixin.score or _qualified(own) in _PLAIN_SCORES:
         return "accuracy"
@@ -101,9 +114,18 @@ def _name_of(scoring: Any) -> str:
     if isinstance(scoring, str):
         return scoring
     is_made = type(scoring) is _MADE_SCORER
-    name = getattr(scoring._score_func if is_made else scoring, "__name__", "custom")
+    name = getattr(_taken_apart(scoring)[0] if is_made else scoring, "__name__", "custom")
     name = "custom" if name == "<lambda>" else name
     return f"neg_{name}" if is_made and scoring._sign < 0 else name
+
+
+def _taken_apart(scorer: Any) -> tuple[Any, dict[str, Any]]:
+    """A made scorer's function and keyword arguments, those of a `partial` included."""
+    # scikit-learn has no public way to see inside a scorer. This is the only module that does.
+    function, options = scorer._score_func, dict(scorer._kwargs)
+    if type(function) is partial and not function.args:
+        return function.func, function.keywords | options
+    return function, options
 
 
 def _metric(name: str, scoring: Any, data: Dataset, pos_label: Any) -> Metric:
@@ -111,8 +133,7 @@ def _metric(name: str, scoring: Any, data: Dataset, pos_label: Any) -> Metric:
     if type(scorer) is not _MADE_SCORER:
         _check_takes_weights(name, scorer, data)
         return Metric(name, scorer)
-    # scikit-learn has no public way to see inside a scorer. This is the only module that does.
-    function, sign, options = scorer._score_func, scorer._sign, dict(scorer._kwargs)
+    (function, options), sign = _taken_apart(scorer), scorer._sign
     methods = tuple(np.atleast_1d(scorer._response_method).tolist())
     _check_takes_weights(name, function, data)
     takes = inspect.signature(function).parameters

@@ -85,12 +85,25 @@ class Nest:
         return for_splits(self.metrics, self.outer, self.data)
 
     @cached_property
+    def has_flat_score(self) -> bool:
+        """False where the headline metric needs larger splits than the inner ones."""
+        if not self.flat:
+            return False
+        try:
+            check_splits([self.flat], self.metrics[:1], self.data, "inner")
+        except ValueError:
+            return False
+        return True
+
+    @cached_property
     def foreseen(self) -> list[Request]:
         """The requests of a run, with each family's first candidate in place of its winners."""
         requests: list[Request] = []
         for family in self.families:
             for tuning in [*self.tunings(family), *filter(None, [self.flat_tuning(family)])]:
                 requests += tuning.foreseen()
+                if rematch := self.rematch(tuning):
+                    requests += rematch.foreseen()
             requests += [self.outer_request(family, family.candidates[0], s) for s in self.outer]
         return requests
 
@@ -111,14 +124,22 @@ class Nest:
         return [self._inner_tuning(family, number) for number in range(len(self.inner))]
 
     def flat_tuning(self, family: Family) -> Tuning | None:
-        """The search on all rows. Its last metric is the headline one."""
+        """The search on all rows. With `has_flat_score`, its last metric is the headline one."""
         if not self.flat:
             return None
         metrics = family.metrics
-        if not metrics[-1].same_as(self.metrics[0]):
+        if self.has_flat_score and not metrics[-1].same_as(self.metrics[0]):
             metrics += self.metrics[:1]
         loop = Loop(family, "flat", "all rows", self.splitting, self.flat, metrics)
         return _TUNINGS[family.kind](loop)
+
+    def rematch(self, tuning: Tuning) -> Tuning | None:
+        """Its winner on the whole inner splits, if it has rivals and was scored on a subsample."""
+        if len(self.families) == 1 or not tuning.is_subsampled:
+            return None
+        winner = tuning.winner.candidate if tuning.winner else tuning.family.candidates[0]
+        alone = replace(tuning.family, candidates=(winner,), choose=None)
+        return Tuning(replace(tuning.loop, family=alone))
 
     def outer_request(self, family: Family, winner: Candidate, split: Split) -> Request:
         if not family.is_search:
@@ -200,7 +221,7 @@ def check_inner_splits(nest: Nest) -> None:
     tuned = tuple(metric for family in nest.families for metric in family.metrics)
     check_splits(nest.inner, tuned, nest.data, "inner")
     if nest.flat:
-        check_splits([nest.flat], (*tuned, nest.metrics[0]), nest.data, "inner")
+        check_splits([nest.flat], tuned, nest.data, "inner")
     if any(family.has_rounds for family in nest.families):
         whole = {*nest.inner, nest.flat}
         drawn = {request.splits: request for request in nest.foreseen if request.purpose != "outer"}

@@ -38,8 +38,10 @@ def with_positive_class(candidate: Candidate, data: Dataset, pos_label: Any) -> 
     """Such a search would score NaN without the positive class, and let its first point win."""
     estimator = candidate.estimator()
     for search in own_searches(estimator):
-        if isinstance(getattr(search, "scoring", None), str) and data.n_classes == 2:
-            (metric,) = read_metrics(search.scoring, data, pos_label)
+        scoring = getattr(search, "scoring", None)
+        # "warn" is scikit-learn's mark for a default that is about to change.
+        if isinstance(scoring, str) and scoring != "warn" and data.n_classes == 2:
+            (metric,) = read_metrics(scoring, data, pos_label)
             if pos_label is not None:
                 search.scoring = metric.scorer
     return _as_candidate(estimator, candidate.seed)

@@ -1,6 +1,6 @@
 """Score all held-out predictions together, where one split's rows cannot carry a metric.
 
-That is leave-one-out, and leaving out one group where a group has one class.
+That is leave-one-out, and leaving out one group where a group has one class or value.
 """
 
 from __future__ import annotations
@@ -41,12 +41,16 @@ def for_splits(
     """The metrics as they must be computed on these splits."""
     if len(splits) < 2:
         return metrics
-    is_one_row = _mostly([split.n_test == 1 for split in splits])
-    if not is_one_row and not _tests_one_class(splits, data):
+    is_one_row = tests_single_rows(splits)
+    if not is_one_row and not _tests_one_target(splits, data):
         return metrics
     # A mean of one-row scores would cancel each row's weight.
     loses_weights = is_one_row and data.weights is not None
     return tuple(_adapted(metric, data, loses_weights) for metric in metrics)
+
+
+def tests_single_rows(splits: Sequence[Split]) -> bool:
+    return _mostly([split.n_test == 1 for split in splits])
 
 
 def pool_answer(request: Request, answer: Answer, data: Dataset) -> None:
@@ -79,9 +83,9 @@ def _mostly(flags: Sequence[bool]) -> bool:
     return 2 * sum(flags) > len(flags)
 
 
-def _tests_one_class(splits: Sequence[Split], data: Dataset) -> bool:
-    """Whether the splits leave out one group at a time, most of which have a single class."""
-    if data.groups is None or data.classes is None:
+def _tests_one_target(splits: Sequence[Split], data: Dataset) -> bool:
+    """Whether the splits leave out one group at a time, most of which have a single target."""
+    if data.groups is None:
         return False
     is_pure = []
     for split in splits:

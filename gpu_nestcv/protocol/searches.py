@@ -55,9 +55,10 @@ def with_metrics(family: Family, data: Dataset, reported: Any, pos_label: Any) -
     scoring = default_scoring(models) if search.scoring is None else search.scoring
     if callable(scoring) and isinstance(search.refit, str):
         scoring = {search.refit: scoring}  # a callable that returns a dict of scores
+    metrics = _tuned_first(read_metrics(scoring, data, pos_label), search.refit)
     return replace(
         family,
-        metrics=_tuned_first(read_metrics(scoring, data, pos_label), search.refit),
+        metrics=metrics if family.choose else metrics[:1],  # only a rule can read the others
         has_named_metrics=isinstance(scoring, list | tuple | set | Mapping),
     )
 

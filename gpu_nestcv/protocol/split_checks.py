@@ -1,4 +1,4 @@
-"""Refuse, before any fit, splits whose classes or weights leave a score undefined."""
+"""Refuse, before any fit, splits whose sizes, classes or weights leave a score undefined."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from gpu_nestcv.protocol.splits import Folds, FoldSplit, Split, rows_within
 
 _NEED_EVERY_CLASS = {"roc_auc_score", "log_loss", "d2_log_loss_score", "top_k_accuracy_score"}
 _NEED_EVERY_ONE_OF_MANY = {"brier_score_loss", "d2_brier_score", "average_precision_score"}
+_NEED_TWO_ROWS = ("r2_", "d2_", "explained_variance")
 SUBSAMPLED = "subsampled inner"
 _MORE_ROWS = "Raise the search's min_resources or subsample"
 
@@ -26,6 +27,7 @@ def check_splits(
         if data.weights is not None:
             _check_weights(splits, adapted, data, name)
         if data.classes is None:
+            _check_sizes(splits, adapted, name)
             continue
         strict = [metric for metric in adapted if _needs_every_class(metric, data)]
         for trained, tested in _class_counts(splits, data):
@@ -36,6 +38,18 @@ def check_splits(
                 absent = np.flatnonzero((trained if is_told_classes else trained * tested) == 0)
                 if len(absent):
                     raise ValueError(_rare_class(metric, absent, loops, data, name))
+
+
+def _check_sizes(splits: Sequence[Split], metrics: Sequence[Metric], name: str) -> None:
+    if all(split.n_test > 1 for split in splits):
+        return
+    for metric in metrics:
+        if metric.builtin.startswith(_NEED_TWO_ROWS) and not metric.is_pooled:
+            cure = _MORE_ROWS if name == SUBSAMPLED else f"Use fewer or larger {name} splits"
+            raise ValueError(
+                f"The metric {metric.name!r} needs two test rows, but one {name} split has only "
+                f"one. {cure}, or choose a metric such as neg_mean_squared_error."
+            )
 
 
 def _check_weights(
@@ -70,10 +84,9 @@ def _class_counts(splits: Sequence[Split], data: Dataset) -> Iterator[tuple[np.n
 
 
 def _needs_every_class(metric: Metric, data: Dataset) -> bool:
-    name = getattr(metric.function, "__name__", "")
     return (
-        name in _NEED_EVERY_CLASS
-        or (name in _NEED_EVERY_ONE_OF_MANY and data.n_classes > 2)
+        metric.builtin in _NEED_EVERY_CLASS
+        or (metric.builtin in _NEED_EVERY_ONE_OF_MANY and data.n_classes > 2)
         or (metric.is_pooled and metric.methods != ("predict",))
     )
 

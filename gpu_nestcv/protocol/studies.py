@@ -48,6 +48,7 @@ class StudyTuning(Tuning):
         self._search = loop.family.search
         self._state = check_random_state(own_seed(self._search, loop.family.factory.seed))
         super().__init__(self._on_subsample(loop))
+        self.loop = loop
         self._study: Any = None
         self._is_stopped = False
 

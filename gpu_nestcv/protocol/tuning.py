@@ -69,6 +69,11 @@ class Tuning:
         self.trials: list[Trial] = []
         self.winner: Trial | None = None
 
+    @property
+    def is_subsampled(self) -> bool:
+        """Whether the winner is picked on only some of the loop's rows."""
+        return self.request.splits is not self.loop.splits
+
     def foreseen(self) -> list[Request]:
         """Before the first `ask`: each round's request, with stand-ins for unknown candidates."""
         return [self.request]

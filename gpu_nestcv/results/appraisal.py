@@ -50,7 +50,7 @@ class Appraiser:
             families=dict(families),
             comparison=comparison_of(families) if families else None,
         )
-        return replace(result, findings=findings_of(result))
+        return replace(result, findings=findings_of(result, self._nest))
 
 
 def comparison_of(families: Mapping[str, Result]) -> pd.DataFrame:

@@ -34,6 +34,7 @@ def _result(
     by_split = [[rival.choices[split] for rival in rivals] for split in range(len(nest.outer))]
     candidates, inner_scores = _common_candidates(by_split)
     final, tuned = run.final, nest.families[0].metrics[:1]
+    flat = final.winner if final else None
     return Result(
         metric=nest.metrics[0].name,
         tuned_metric=_tuned_metric(nest),
@@ -41,7 +42,7 @@ def _result(
         pooled_scores=run.pooled_scores(nest.outer_metrics, nest.data),
         pooled_inner=any(for_splits(tuned, loop, nest.data)[0].is_pooled for loop in nest.inner),
         baseline=baseline,
-        flat_score=float(final.winner.scores[-1]) if final and final.winner else None,
+        flat_score=float(flat.scores[-1]) if flat and nest.has_flat_score else None,
         best_params=[
             dict(choice.candidate.params if choice.winner else refit.tuned_inside.get((0, 0), {}))
             for choice, refit in zip(run.choices, run.refits, strict=True)

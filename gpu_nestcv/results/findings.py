@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from gpu_nestcv.results import winners
+from gpu_nestcv.protocol.nest import Nest
+from gpu_nestcv.results import caveats, winners
+from gpu_nestcv.results.chance import chance_score
 from gpu_nestcv.results.result import Result
 from gpu_nestcv.results.text import clipped, decimal, describe_params, listed
 
@@ -16,24 +18,25 @@ _MOST_NAMED = 3
 _LONGEST_CAUSE = 300
 _FEWEST_DUPLICATES = 5
 _SMALLEST_DUPLICATE_SHARE = 0.01
-_IMBALANCE = 9  # the commonest class to the rarest
 
 
-def findings_of(result: Result) -> list[str]:
-    checks = (
-        _giveaways,
-        _duplicates,
-        _undefined_scores,
-        _pooled,
-        _no_better_than_baseline,
-        _imbalanced_accuracy,
-        _other_metric_tuned,
-        _weak_split,
-        _failed,
-        _unconverged,
-        winners.findings_of,
-    )
-    return [finding for check in checks for finding in check(result)]
+def findings_of(result: Result, nest: Nest) -> list[str]:
+    return [
+        *_giveaways(result),
+        *_duplicates(result),
+        *caveats.ordered_only_inside(result, nest),
+        *caveats.undefined_scores(result, nest),
+        *caveats.no_positives(result, nest),
+        *caveats.pooled(result, nest),
+        *caveats.not_poolable(result, nest),
+        *_no_better_than_baseline(result, chance_score(result, nest.metrics[0], nest.data)),
+        *caveats.imbalanced_accuracy(result, nest),
+        *caveats.other_metric_tuned(result, nest),
+        *_weak_split(result),
+        *_failed(result),
+        *_unconverged(result),
+        *winners.findings_of(result),
+    ]
 
 
 def _giveaways(result: Result) -> Iterator[str]:
@@ -63,34 +66,9 @@ def _duplicates(result: Result) -> Iterator[str]:
         )
 
 
-def _undefined_scores(result: Result) -> Iterator[str]:
-    undefined = [str(split) for split in np.flatnonzero(np.isnan(result.scores))]
-    if undefined and not result.is_pooled:
-        yield (
-            f"{result.metric} is undefined on outer split{'s' * (len(undefined) > 1)} "
-            f"{listed(undefined, 10)}, so there is no mean: use fewer or stratified folds, or "
-            "another metric."
-        )
-
-
-def _pooled(result: Result) -> Iterator[str]:
-    if result.is_pooled:
-        bias = " and is biased low" if "auc" in result.metric else ""
-        yield (
-            f"{result.metric} cannot be scored split by split here, so it was computed on the "
-            f"pooled predictions, where it has no interval{bias}: prefer K-fold."
-        )
-    elif result.pooled_inner:
-        yield (
-            f"{result.tuned_metric} cannot be scored split by split in the inner loop, so the "
-            "search was tuned on pooled predictions: prefer K-fold there."
-        )
-
-
-def _no_better_than_baseline(result: Result) -> Iterator[str]:
+def _no_better_than_baseline(result: Result, chance: float) -> Iterator[str]:
     baseline, rival = result.baseline, "the baseline"
-    # Leaving a row out tips the rest against its class, which can take a dummy's score down to 0.
-    if (chance := _chance(result)) > baseline + 1e-9:
+    if chance > baseline + 1e-9:
         baseline, rival = chance, "a baseline of random guesses"
     if result.score <= baseline + 1e-12:
         verdict = "no better than"
@@ -102,39 +80,6 @@ def _no_better_than_baseline(result: Result) -> Iterator[str]:
         f"The score ({decimal(result.score)}) is {verdict} {rival} ({decimal(baseline)}), "
         "which ignores the features: get more rows or better features before relying on the model."
     )
-
-
-def _chance(result: Result) -> float:
-    if result.design.classes is None:
-        return -np.inf
-    if result.metric in ("accuracy", "balanced_accuracy"):
-        return 1 / len(result.design.classes)
-    if result.metric.startswith("roc_auc"):
-        return 0.5
-    return 0.0 if result.metric == "matthews_corrcoef" else -np.inf
-
-
-def _imbalanced_accuracy(result: Result) -> Iterator[str]:
-    if result.class_counts is None or "accuracy" not in (result.metric, result.tuned_metric):
-        return
-    classes = result.design.classes or []
-    both_sides = result.class_counts["n_train"] + result.class_counts["n_test"]
-    counts = both_sides.to_numpy().reshape(-1, len(classes)).max(axis=0)
-    if counts.max() >= _IMBALANCE * counts.min():
-        yield (
-            f"The classes are badly imbalanced (class {classes[counts.argmax()]!r} has "
-            f"{counts.max():,} rows and class {classes[counts.argmin()]!r} has {counts.min():,}), "
-            "so accuracy hardly notices the rare class: tune and score on balanced_accuracy or "
-            f"{'average_precision' if len(classes) == 2 else 'f1_macro'}."
-        )
-
-
-def _other_metric_tuned(result: Result) -> Iterator[str]:
-    if result.tuned_metric not in (None, result.metric):
-        yield (
-            f"The search tunes {result.tuned_metric} but the score is {result.metric}: set the "
-            f"search's scoring too if {result.metric} is what matters."
-        )
 
 
 def _weak_split(result: Result) -> Iterator[str]:

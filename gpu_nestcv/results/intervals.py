@@ -58,7 +58,7 @@ def interval_of(result: Result, nest: Nest, refits: Sequence[Answer]) -> Noted:
 
 def bounds_of(metric: Metric) -> tuple[float, float]:
     """The known range of a metric. That of a custom one is declared, never guessed."""
-    name = _builtin_name(metric)
+    name = metric.builtin
     if not name:
         declared = getattr(metric.function or metric.scorer, "score_range", (-math.inf, math.inf))
         return float(declared[0]), float(declared[1])
@@ -85,7 +85,7 @@ def trials_of(metric: Metric, data: Dataset, tested: np.ndarray) -> int | None:
     def units(some: np.ndarray) -> int:
         return len(some) if data.groups is None else len(set(data.groups[some].tolist()))
 
-    name = _builtin_name(metric)
+    name = metric.builtin
     weighs_by_size = metric.options.get("average") in ("micro", "weighted")
     is_ranking = name in ("roc_auc_score", "average_precision_score")
     if name in _SHARES_OF_ROWS or data.classes is None or (weighs_by_size and not is_ranking):
@@ -103,7 +103,8 @@ def _of_hold_out(
         return NO_INTERVAL, "one period cannot show how the score varies over time"
     if metric.needs_model:
         return NO_INTERVAL, "on one hold-out it needs a metric's name or make_scorer"
-    if _builtin_name(metric) != "accuracy_score":
+    # Wilson's interval alone is too narrow where a few heavy rows decide the score.
+    if metric.builtin != "accuracy_score" or nest.data.weights is not None:
         n_draws = _FEW_DRAWS if len(responses.rows) > _MANY_ROWS else _DRAWS
         draws = islice(_draws(nest.data, responses.rows, nest.seed), n_draws)
         scores = _bootstrap(metric, responses, nest.data, draws)
@@ -142,8 +143,3 @@ def _draws(data: Dataset, rows: np.ndarray, seed: int) -> Iterator[np.ndarray]:
     while True:
         times = np.bincount(generator.integers(n_units, size=n_units), minlength=n_units)
         yield np.repeat(positions, times[unit])
-
-
-def _builtin_name(metric: Metric) -> str:
-    is_builtin = (getattr(metric.function, "__module__", None) or "").startswith("sklearn.")
-    return metric.function.__name__ if is_builtin else ""

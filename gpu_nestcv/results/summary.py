@@ -117,7 +117,7 @@ def splits_table(result: Result) -> Table:
             table[name] = [decimal(score) for score in folds[name]]
     if any(result.best_params) or result.families:
         winners = zip(folds["family"], result.best_params, strict=True)
-        table["Winner"] = [_choice(result, *winner, short=True) for winner in winners]
+        table["Winner"] = [_choice(result, *winner) for winner in winners]
     return table
 
 
@@ -152,10 +152,8 @@ def _rival_scores(result: Result) -> Iterator[tuple[str, str]]:
         yield "Flat score", f"{decimal(result.flat_score)}  (not nested; optimism {optimism})"
 
 
-def _choice(
-    result: Result, family: str | None, params: Mapping[str, Any], *, short: bool = False
-) -> str:
-    return (f"{family}: " if result.families else "") + describe_params(params, short=short)
+def _choice(result: Result, family: str | None, params: Mapping[str, Any]) -> str:
+    return (f"{family}: " if result.families else "") + describe_params(params, short=True)
 
 
 def _wrapped(text: str, first: str, later: str) -> list[str]:

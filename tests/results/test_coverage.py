@@ -112,7 +112,8 @@ def test_equal_learners_are_seldom_told_apart():
 def test_power():
     generator = np.random.default_rng(0)
     X, y, _ = sample(generator, 200, 0.8)
-    # The weaker learner sees the same features through noise, so it can reach only 0.71.
+    # The weaker learner sees the same features through noise, so it can reach only 0.71. Their
+    # scores move together, which gives more power than features of its own would.
     blur = np.sqrt((stats.norm.ppf(0.8) / stats.norm.ppf(0.71)) ** 2 - 1)
     blurred = X + blur * generator.standard_normal(X.shape, np.float32)
     assert rejections(nested_scores(1, X, y, 5) - nested_scores(1, blurred, y, 5), 200) >= 0.4

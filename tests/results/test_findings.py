@@ -4,14 +4,23 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris, make_regression
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, StratifiedKFold
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    LeaveOneOut,
+    StratifiedKFold,
+    TimeSeriesSplit,
+)
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
+from gpu_nestcv.protocol.scoring import Replay
 from gpu_nestcv.results.findings import findings_of
+from tests.protocol.tools import nest_of
 from tests.results import runs
 from tests.results.runs import FOLDS, ridge_search, run, two_classes
 
@@ -102,7 +111,8 @@ def test_ordinary_scatter_is_seldom_called_a_weak_split():
     result, generator = runs.families(), np.random.default_rng(0)
     draws = generator.binomial(30, generator.uniform(0.7, 0.99, (60, 1)), (60, 5)) / 30
     bare = replace(result, families={}, trials=result.trials.head(0))
-    alarms = ["far below" in " ".join(findings_of(replace(bare, scores=s))) for s in draws]
+    nest = nest_of(ridge_search(), *two_classes())
+    alarms = ["far below" in " ".join(findings_of(replace(bare, scores=s), nest)) for s in draws]
     assert sum(alarms) <= 1
 
 
@@ -128,3 +138,49 @@ def test_unconverged_candidates():
 def test_another_metric_was_tuned():
     result = run(ridge_search(), *two_classes(), scoring="roc_auc")
     assert "accuracy but the score is roc_auc" in about(result, "tunes")
+
+
+@pytest.mark.parametrize(
+    ("scoring", "n_classes"), [("f1", 2), ("precision", 2), ("recall", 2), ("f1_macro", 3)]
+)
+def test_noise_does_not_pass_for_skill_where_the_dummy_is_worse_than_guessing(scoring, n_classes):
+    X, y = np.random.RandomState(0).randn(600, 3), np.arange(600) % n_classes
+    result = run(KNeighborsClassifier(), X, y, scoring=scoring)
+    assert result.baseline < result.interval[0]
+    guesses = result.predictions["y_pred"].to_numpy()
+    model = Replay({"predict": np.tile(guesses, n_classes)}, np.arange(n_classes))
+    expected = get_scorer(scoring)(model, None, np.repeat(range(n_classes), 600))
+    assert f"random guesses ({expected:.4f})" in about(result, "baseline")
+
+
+def test_findings_know_a_metric_under_any_name():
+    X, _ = two_classes(200)
+    y = (X[:, 0] > np.quantile(X[:, 0], 0.95)).astype(int)
+    assert about(run(RidgeClassifier(), X, y, scoring={"hits": "accuracy"}), "imbalanced")
+    balanced = run(RidgeClassifier(), X, y, sample_weight=1 + 18 * y)
+    assert not about(balanced, "imbalanced")
+    pooled = run(RidgeClassifier(), *two_classes(20), cv=LeaveOneOut(), scoring={"A": "roc_auc"})
+    assert about(pooled, "biased low")
+
+
+def test_splits_with_no_positive_row():
+    X, _ = two_classes(100)
+    y = np.isin(np.arange(100), [0, 1, 20, 21, 40, 41]).astype(int)
+    result = run(RidgeClassifier(), X, y, cv=KFold(5), scoring="f1")
+    assert about(result, "no test row").startswith(
+        "Class 1 has no test row on outer splits 3 and 4"
+    )
+    assert not about(run(RidgeClassifier(), X, y, scoring="f1"), "no test row")
+
+
+def test_time_order_in_the_inner_loop_alone():
+    search = GridSearchCV(RidgeClassifier(), {}, cv=TimeSeriesSplit(2))
+    assert about(run(search, *two_classes(), cv=2), "train on the future")
+    assert not about(run(search, *two_classes(), cv=TimeSeriesSplit(2)), "train on the future")
+
+
+def test_a_bare_scorer_under_leave_one_out():
+    result = run(
+        RidgeClassifier(), *two_classes(12), cv=LeaveOneOut(), scoring=RidgeClassifier.score
+    )
+    assert about(result, "one row at a time")
