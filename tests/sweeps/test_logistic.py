@@ -111,6 +111,12 @@ def test_another_solver_that_stops_early_gives_its_own_model(backend):
     assert not check(backend, models, *make_data(classes=2))
 
 
+def test_saga_stops_early_under_a_strong_penalty_too(backend):
+    X, y, X_eval = make_data(classes=2)
+    models = path([1e-6, 1e-3, 0.1], solver="saga", max_iter=5000, random_state=0)
+    assert not check(backend, models, scale(X), y, scale(X_eval), tolerance=2e-3)
+
+
 @pytest.mark.parametrize("Cs", [CS, [1.0]])
 def test_float32(backend, Cs):
     X, y, X_eval = make_data(classes=3)

@@ -1,8 +1,9 @@
 """Lasso and ElasticNet: scikit-learn's own coordinate descent, on data prepared once.
 
 Each model starts from zero, as the user's fit does, and so takes the same steps and stops at the
-same point, `max_iter` included. A warm start would stop somewhere else. The gain is in the
-steps: on the shared Gram matrix their cost does not depend on the number of rows.
+same point, `max_iter` included. A warm start would stop somewhere else, and could not tell where
+the user's fit runs out of iterations. The gain is in the steps: on the shared Gram matrix their
+cost does not depend on the number of rows.
 """
 
 from __future__ import annotations

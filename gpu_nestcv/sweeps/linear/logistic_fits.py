@@ -68,12 +68,16 @@ def by_replay(
 def by_newton(
     loss: LogLoss, alphas: np.ndarray, problem: Problem, resources: Resources
 ) -> tuple[Array, dict[int, str]]:
-    """The optimum, once the user's solver is seen to reach it at the weakest penalty."""
+    """The optimum, once the user's solver is seen to reach it at both ends of the path.
+
+    Under a strong penalty sag and saga take such short steps that they stop far too early.
+    """
     points = newton_path(loss, alphas)
     scores = _scores_at(points, loss, problem, resources)
     declined = {m: _NO_OPTIMUM for m, point in enumerate(points) if point is None}
-    weakest_first = [m for m in np.argsort(alphas, kind="stable").tolist() if m not in declined]
-    return scores, declined | _confirm(scores, weakest_first, problem, resources)
+    unchecked = [m for m in np.argsort(alphas, kind="stable").tolist() if m not in declined]
+    declined |= _confirm(scores, unchecked, problem, resources)
+    return scores, declined | _confirm(scores, unchecked[::-1], problem, resources)
 
 
 def by_users_fit(model: Any, problem: Problem, resources: Resources) -> Array | None:
@@ -93,17 +97,20 @@ def by_users_fit(model: Any, problem: Problem, resources: Resources) -> Array | 
 
 
 def _confirm(
-    scores: Array, hardest_first: Sequence[int], problem: Problem, resources: Resources
+    scores: Array, hardest_first: list[int], problem: Problem, resources: Resources
 ) -> dict[int, str]:
     """Overwrite scores with those of the user's own fits, until a fit agrees with ours.
 
-    The easier models are then trusted. Returns those to decline.
+    The easier models are then trusted, and stay in the list. Returns those to decline.
     """
-    for position, m in enumerate(hardest_first):
+    while hardest_first:
         resources.raise_if_stopped()
+        m = hardest_first.pop(0)
         theirs = by_users_fit(problem.models[m], problem, resources)
         if theirs is None:
-            return dict.fromkeys(hardest_first[position:], _UNCONFIRMED)
+            declined = dict.fromkeys([m, *hardest_first], _UNCONFIRMED)
+            hardest_first.clear()
+            return declined
         agreed = _agree(scores[m], theirs[0], resources)
         scores[m] = theirs[0]
         if agreed:
