@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from gpu_nestcv.backend import Backend
-from gpu_nestcv.engine.planner import Unit
 from gpu_nestcv.engine.tables import Tables, as_dense
+from gpu_nestcv.engine.units import Unit
 from gpu_nestcv.fitting import describe_error, fit_arguments, fit_guard, fit_step, single_threaded
 from gpu_nestcv.protocol.candidates import is_sampler
 from gpu_nestcv.steps import share_key, shared_fit
@@ -51,7 +51,7 @@ class Prefixes:
         """What the model of this unit is fitted on and asked about."""
         # The user's own model gets the user's own steps: the same bits, and a whole pipeline.
         sweep = unit.group.sweep
-        if sweep.takes != "anything" and not getattr(sweep, "needs_own_steps", False):
+        if sweep.takes != "anything" and not sweep.needs_own_steps:
             stage = self._follow(unit, unit.group.array_forms)
             if stage is not None:
                 return stage

@@ -27,7 +27,7 @@ class BaselineSweep(Sweep):
         return unsupported(model, _DUMMIES, {"random_state"})
 
     def share_key(self, model: Any) -> Hashable:
-        return type(model)
+        return type(model).__name__
 
     def cost(self, models: Sequence[Any], shape: Shape, device: Device) -> Cost:
         return Cost(1e-8 * shape.train_rows, 8 * shape.eval_rows * (shape.n_classes + 1))
