@@ -16,7 +16,7 @@ from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
 from gpu_nestcv.cli.cells import NOT_A_NUMBER, fold, is_number, proven_mark
-from gpu_nestcv.cli.encoding import declared_encoding
+from gpu_nestcv.cli.encoding import find_encoding
 from gpu_nestcv.cli.header import HEAD_ROWS, column_names, header_position
 
 _FEWEST_LINES, _HEAD_CHARACTERS = 20, 2**18  # the head of a wide file has fewer rows
@@ -39,9 +39,11 @@ class Layout:
 def find_layout(
     path: Path, wanted: Collection[str], encoding: str | None, decimal: str | None
 ) -> Layout:
-    encoding = declared_encoding(path, encoding)
+    encoding = encoding or find_encoding(path)
     with path.open(encoding=encoding, newline="") as file:
         lines = [*islice(file, _FEWEST_LINES), *file.readlines(_HEAD_CHARACTERS)][:HEAD_ROWS]
+    if lines and lines[0].count("\0") > 1:
+        raise ValueError(f"{path} is not plain text. If it is UTF-16, add --encoding utf-16-le.")
     lines = [line.removeprefix("\ufeff") for line in lines]
     csv.field_size_limit(2**31 - 1)  # under the wrong separator, a whole line is one cell
     separator = max("\t;|,", key=lambda separator: _regularity(lines, separator))

@@ -73,9 +73,7 @@ class Reading:
     """What a file may leave ambiguous."""
 
     sheet: Annotated[str | None, _option(_READING, "The workbook's sheet.", "NAME")] = None
-    encoding: Annotated[str | None, _option(_READING, "If not Unicode: cp1252, gbk...", "NAME")] = (
-        None
-    )
+    encoding: Annotated[str | None, _option(_READING, "Such as cp1252 or gbk.", "NAME")] = None
     decimal: Annotated[
         DecimalMark | None, _option(_READING, "The decimal mark, where 1,234 could be either.")
     ] = None

@@ -65,8 +65,10 @@ def read_table(
         else:
             layout = delimited.find_layout(path, wanted, reading.encoding, decimal)
             frame, decimal = _read_delimited(layout, as_text)
+            if not layout.encoding.lower().startswith("utf"):
+                remarks.append(f"read as {layout.encoding}")
     except UnicodeError as error:
-        raise ValueError(ask_for_encoding(path, reading.encoding)) from error
+        raise ValueError(ask_for_encoding(path)) from error
     except pa.ArrowInvalid as error:
         raise ValueError(f"{path} cannot be read. {error}") from error
     if decimal is None and suffix in _PARQUET + _WORKBOOKS:

@@ -61,8 +61,8 @@ def test_a_variant_gives_the_clean_data(tmp_path, name):
     assert_is_clean(read(written(tmp_path, SAME[name])))
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
-def test_a_byte_order_mark_declares_the_encoding(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_windows_encodings(tmp_path, encoding):
     assert_is_clean(read(written(tmp_path, TEXT, encoding)))
 
 
@@ -70,22 +70,37 @@ def test_a_byte_order_mark_declares_the_encoding(tmp_path, encoding):
 def test_chinese_headers_and_labels(tmp_path, encoding):
     frame = CLEAN.drop(columns="city").replace({"ill": "恶性", "well": "良性"})
     text = frame.set_axis(["剂量", "水平", "诊断"], axis=1).to_csv(index=False)
-    data = read(written(tmp_path, text, encoding), target="诊断", encoding=encoding)
+    data = read(written(tmp_path, text, encoding), target="诊断")
     assert list(data.X) == ["剂量", "水平"]
     assert data.y.tolist() == frame["label"].tolist()
 
 
-@pytest.mark.parametrize("rows_above", [0, 20_000])
 @pytest.mark.parametrize(
-    ("encoding", "word"),
-    [("cp1252", "año"), ("cp1250", "věk"), ("cp1251", "да"), ("gbk", "恶性"), ("cp932", "はい")],
+    ("encoding", "labels"),
+    [
+        ("cp1252", ["año", "sí"]),
+        ("cp1252", ["café", "tea"]),
+        ("cp1250", ["věk", "ano"]),
+        ("cp1251", ["да", "нет"]),
+        ("gbk", ["是", "否"]),
+        ("gbk", ["良性", "恶性"]),
+        ("big5", ["良性", "惡性"]),
+        ("cp932", ["はい", "いいえ"]),
+    ],
 )
-def test_a_code_page_is_asked_for_with_its_reading(tmp_path, encoding, word, rows_above):
-    text = "dose,label\n" + "0.123456789012,well\n" * rows_above + f"1.5,{word}\n2.5,well\n" * 2
-    path = written(tmp_path, text, encoding)
-    with pytest.raises(ValueError, match=f"not UTF-8 text.*--encoding {encoding} for '{word}'"):
+def test_two_words_among_numbers_show_the_code_page(tmp_path, encoding, labels):
+    frame = CLEAN[["dose", "level"]].assign(label=labels * 30)
+    data = read(written(tmp_path, frame.to_csv(index=False), encoding))
+    assert_is_clean(data, frame)
+    assert data.remarks == [f"read as {encoding}"]
+
+
+def test_a_doubtful_code_page_is_asked_for_with_its_reading(tmp_path):
+    frame = CLEAN[["dose"]].assign(label=["酒精", "剂量"] * 30)  # as bytes, these look Korean
+    path = written(tmp_path, frame.to_csv(index=False), "gbk")
+    with pytest.raises(ValueError, match="--encoding gbk for '酒精 剂量'"):
         read(path)
-    assert set(read(path, encoding=encoding).y) == {word, "well"}
+    assert_is_clean(read(path, encoding="gbk"), frame)
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "T.CSV"])
@@ -331,11 +346,14 @@ def test_other_times_are_not_shuffled(tmp_path, name, cells):
         with_column(tmp_path, cells * 3, name)
 
 
-def test_a_code_page_in_a_late_note_is_asked_for(tmp_path):
+def test_a_wrong_encoding_that_shows_in_a_late_note_is_named(tmp_path):
     text = "dose,label\n" + "0.123456789012,well\n1,ill\n" * 20_000 + "Source: enquête\n"
-    with pytest.raises(ValueError, match="--encoding cp1252 for 'Source: enquête'"):
-        read(written(tmp_path, text, "cp1252"))
+    with pytest.raises(ValueError, match="--encoding cp1252 for 'enquête'"):
+        read(written(tmp_path, text, "cp1252"), encoding="utf-8")
 
 
-def test_a_byte_order_mark_overrules_the_option(tmp_path):
-    assert_is_clean(read(written(tmp_path, TEXT, "utf-8-sig"), encoding="cp1252"))
+def test_utf_16_with_no_mark_is_not_read_as_categories(tmp_path):
+    path = written(tmp_path, TEXT, "utf-16-le")
+    with pytest.raises(ValueError, match="--encoding utf-16-le"):
+        read(path)
+    assert_is_clean(read(path, encoding="utf-16-le"))
