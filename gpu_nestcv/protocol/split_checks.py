@@ -32,7 +32,7 @@ def check_splits(
         strict = [metric for metric in adapted if _needs_every_class(metric, data)]
         for trained, tested in _class_counts(splits, data):
             if np.count_nonzero(trained) < 2:
-                raise ValueError(_one_class(data.classes.tolist()[trained.argmax()], name))
+                raise ValueError(_one_class(data.classes.tolist()[trained.argmax()], data, name))
             for metric in strict:
                 is_told_classes = metric.is_pooled or "labels" in metric.options
                 absent = np.flatnonzero((trained if is_told_classes else trained * tested) == 0)
@@ -91,8 +91,13 @@ def _needs_every_class(metric: Metric, data: Dataset) -> bool:
     )
 
 
-def _one_class(label: object, name: str) -> str:
-    cure = _MORE_ROWS if name == SUBSAMPLED else "Use stratified or shuffled folds"
+def _one_class(label: object, data: Dataset, name: str) -> str:
+    if name == SUBSAMPLED:
+        cure = _MORE_ROWS
+    elif data.time is not None:
+        cure = f"Use fewer {name} splits, so that the first period is longer"
+    else:
+        cure = "Use stratified or shuffled folds"
     return (
         f"The training rows of one {name} split hold only one class, {label!r}. "
         f"{cure}, or get more rows of the other classes."

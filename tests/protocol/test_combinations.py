@@ -106,6 +106,11 @@ def test_arguments_of_the_wrong_type(options, message):
         nested_cv(never_fitted(), X, Y, **options)
 
 
+def test_a_time_ordered_run_is_never_told_to_shuffle():
+    with pytest.raises(ValueError, match=r"only one class, 0\. Use fewer outer splits"):
+        plan(never_fitted(), X, np.r_[[0] * 20, Y[20:]], time=np.arange(90))
+
+
 def test_a_few_heavy_rows_widen_the_interval_of_a_hold_out():
     table, y = classes(300, flip_y=0.4)
     weights = np.where(np.arange(300) % 20 == 0, 100.0, 1.0)
