@@ -17,7 +17,6 @@ from gpu_nestcv.protocol.choices import Choice, FamilyRun
 from gpu_nestcv.protocol.nest import Nest, Question, build_nest
 from gpu_nestcv.protocol.pooling import pool_answer
 from gpu_nestcv.protocol.tuning import Tuning
-from gpu_nestcv.results.assembly import assemble
 from gpu_nestcv.results.result import Result
 
 
@@ -66,6 +65,8 @@ def nested_cv(
         progress: Show a bar on standard error. "auto" does on a terminal or in a notebook.
         random_state: Seeds whatever was left unseeded, so that every run repeats.
     """
+    from gpu_nestcv.results.assembly import assemble  # loads pandas
+
     question = Question(
         search, X, y, cv, scoring, groups, sample_weight, pos_label, time, refit, random_state
     )

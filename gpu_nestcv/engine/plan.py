@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gpu_nestcv.engine.planner import Unit
 from gpu_nestcv.engine.reports import Report
 from gpu_nestcv.engine.settings import Settings
+from gpu_nestcv.engine.units import Unit
 from gpu_nestcv.protocol.nest import Nest
 from gpu_nestcv.protocol.requests import Request
 from gpu_nestcv.sweeps import GENERIC, SWEEPS

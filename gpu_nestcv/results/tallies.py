@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from gpu_nestcv.results.values import encode
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from gpu_nestcv.results.result import Result
 
 
@@ -31,7 +32,7 @@ def candidate_frequency(result: Result) -> pd.DataFrame:
     candidates = {candidate_key(*candidate): candidate for candidate in (*tried, *winners)}
     wins = Counter(winner_keys(result))
     rows = [(*candidate, wins[key]) for key, candidate in candidates.items()]
-    return _ranked(pd.DataFrame(rows, columns=["family", "params", "splits"]), len(winners))
+    return _ranked(rows, ["family", "params"], len(winners))
 
 
 def feature_frequency(result: Result) -> pd.DataFrame | None:
@@ -39,7 +40,7 @@ def feature_frequency(result: Result) -> pd.DataFrame | None:
     if not selections:
         return None
     kept = Counter(name for names in selections for name in dict.fromkeys(names))
-    return _ranked(pd.DataFrame(kept.items(), columns=["feature", "splits"]), len(selections))
+    return _ranked(kept.items(), ["feature"], len(selections))
 
 
 def confusion_matrices(result: Result) -> np.ndarray | None:
@@ -52,9 +53,14 @@ def confusion_matrices(result: Result) -> np.ndarray | None:
 
 def positions(result: Result, column: str) -> np.ndarray:
     """A column of labels as positions in the run's classes."""
+    import pandas as pd
+
     return pd.Index(result.design.classes).get_indexer(result.predictions[column])
 
 
-def _ranked(table: pd.DataFrame, n_splits: int) -> pd.DataFrame:
+def _ranked(rows: Iterable[tuple], names: list[str], n_splits: int) -> pd.DataFrame:
+    import pandas as pd
+
+    table = pd.DataFrame(rows, columns=[*names, "splits"])
     table["share"] = table["splits"] / n_splits
     return table.sort_values("splits", ascending=False, kind="stable", ignore_index=True)
