@@ -4,8 +4,6 @@ import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 
-# Below this share of the two norms, the product has lost too many digits of a distance.
-_CANCELLED = 1e-6
 _UNDERFLOW = -1000.0
 
 _jit = njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"})
@@ -19,16 +17,20 @@ def finish_distances(
     right: np.ndarray,
     left_norms: np.ndarray,
     right_norms: np.ndarray,
+    doubt: float,
 ) -> None:
-    """Turn `tile`, which is left @ right.T, into squared distances."""
+    """Turn `tile`, which is left @ right.T, into squared distances.
+
+    Below `doubt` times the two norms the product has lost too many digits, and is not used.
+    """
     for i in range(len(left)):
         line, own, is_doubtful = tile[i], left_norms[i], False
         for j in range(len(right)):
             norms = own + right_norms[j]
             line[j] = norms - 2 * line[j]
-            is_doubtful |= line[j] < _CANCELLED * norms
+            is_doubtful |= line[j] < doubt * norms
         for j in range(len(right) if is_doubtful else 0):
-            if line[j] < _CANCELLED * (own + right_norms[j]):
+            if line[j] < doubt * (own + right_norms[j]):
                 line[j] = _distance(left[i], right[j])
 
 

@@ -1,20 +1,20 @@
 // From a matrix product to distances, and on to Gram values, in float64. Twin of cpu/gram.py.
 // One thread for each entry; a warp covers adjacent entries.
 
-// Below this share of the two norms, the product has lost too many digits of a distance.
-constexpr double CANCELLED = 1e-6;
-
+// Below `doubt` times the two norms the product has lost too many digits, and is not used.
+//
 // tile: (n_left, n_right), in: left @ right.T; out: squared distances
 // left: (n_left, columns); right: (n_right, columns)
 extern "C" __global__ void finish_distances(double* tile, const double* left, const double* right,
                                             const double* left_norms, const double* right_norms,
-                                            long long n_left, long long n_right, long long columns) {
+                                            double doubt, long long n_left, long long n_right,
+                                            long long columns) {
     const long long entry = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (entry >= n_left * n_right) return;
     const long long i = entry / n_right, j = entry % n_right;
     const double norms = left_norms[i] + right_norms[j];
     double distance = norms - 2 * tile[entry];
-    if (distance < CANCELLED * norms) {
+    if (distance < doubt * norms) {
         distance = 0;
         for (long long c = 0; c < columns; ++c) {
             const double gap = left[i * columns + c] - right[j * columns + c];

@@ -171,6 +171,20 @@ def test_awkward_rows(backend, spoil):
     agree([SVC(C=C, gamma=0.3) for C in (0.3, 3)], X, y, X_eval, backend=backend)
 
 
+@pytest.mark.parametrize("spoil", [_duplicates, _outlier, _far_cluster])
+def test_awkward_rows_by_working_sets(spoil):
+    X, y, X_eval = classes(80)
+    spoil(X)
+    agree([SVC(C=C, gamma=0.3) for C in (0.3, 3000)], X, y, X_eval, sweep=LargeSvmSweep())
+
+
+@pytest.mark.parametrize("gamma", [2.0**-15, 2.0**-6, 8])
+def test_extreme_settings_by_working_sets(gamma):
+    X, y = load_breast_cancer(return_X_y=True)
+    X, models = scale(X), [SVC(C=2.0**c, gamma=gamma) for c in (5, 10, 15)]
+    agree(models, X[:300], y[:300], X[300:], sweep=LargeSvmSweep(), atol=0.02)
+
+
 def test_equal_rows_are_solved_as_one_of_their_whole_weight(backend):
     X, y, X_eval = classes(20, 3)
     rows = np.random.default_rng(0).integers(20, size=70)

@@ -49,18 +49,23 @@ class Space:
 
     backend: Backend
     has_distances: bool
+    is_float32: bool = False  # products at twice the speed, as exact as a float32 Gram matrix
 
     def between(self, left: Points, right: Points, room: Room) -> Array:
         tile = room.shaped(len(left), len(right))
-        self.backend.xp.matmul(left.values, right.values.T, out=tile)
+        if self.is_float32:
+            tile[...] = left.values.astype(np.float32) @ right.values.astype(np.float32).T
+        else:
+            self.backend.xp.matmul(left.values, right.values.T, out=tile)
         if not self.has_distances:
             return tile
-        arrays = (tile, left.values, right.values, left.norms, right.norms)
+        doubt = np.float64(1 / 16 if self.is_float32 else 1e-6)
+        args = (tile, left.values, right.values, left.norms, right.norms, doubt)
         if self.backend.is_cuda:
             sizes = map(np.int64, (*tile.shape, left.values.shape[1]))
-            self.backend.launch("gram.finish_distances", _blocks(tile), _THREADS, *arrays, *sizes)
+            self.backend.launch("gram.finish_distances", _blocks(tile), _THREADS, *args, *sizes)
         else:
-            cpu.finish_distances(*arrays)
+            cpu.finish_distances(*args)
         return tile
 
     def among(self, points: Points, resources: Resources) -> Array:

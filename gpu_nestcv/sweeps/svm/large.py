@@ -7,6 +7,7 @@ changes reach the whole gradient through matrix products, tile by tile.
 from __future__ import annotations
 
 from collections.abc import Generator, Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from gpu_nestcv.sweeps.svm.solver import solve_paths
 from gpu_nestcv.sweeps.svm.sweep import SvmSweep, guess_seconds, job_bytes, solver_bytes
 from gpu_nestcv.sweeps.svm.training import Training
 
-_MAX_WORKING_SET = 6144
+_MAX_WORKING_SET = 3072
 _MAX_VISITS = 200  # how often, on average, a variable may be in the working set for one C
 
 
@@ -34,7 +35,7 @@ class LargeSvmSweep(SvmSweep):
     def cost(self, models: Sequence[Any], shape: Shape, device: Device) -> Cost:
         rows, columns = shape.train_rows, shape.columns
         needed = solver_bytes(_working_set(rows), device) + job_bytes(models, shape, device)
-        products = len(models) * rows**2 * (1e-9 + 2e-11 * columns)
+        products = len(models) * rows**2 * (2e-9 + 6e-11 * columns)
         return Cost(guess_seconds(models, shape) + products, needed + 8 * rows * (columns + 16))
 
     def _solve_together(
@@ -140,7 +141,9 @@ class _Pair:
         return part
 
     def _apply(self, sources: Points, changes: Array) -> None:
-        space, side = self._space, tile_side(self._backend.device)
+        # Nearly all the time goes here. A GPU may be set to round float32 products further.
+        space = replace(self._space, is_float32=not self._backend.is_cuda)
+        side = tile_side(self._backend.device)
 
         def update(start: int) -> None:
             self._resources.raise_if_stopped()
