@@ -19,6 +19,7 @@ from gpu_nestcv.backend import Array, Backend
 from gpu_nestcv.fitting import fit_arguments
 from gpu_nestcv.sweeps.base import Problem
 from gpu_nestcv.sweeps.cuml.forms import Facts, Forest, Form, Neighbors, Svm
+from gpu_nestcv.sweeps.svm.votes import Votes
 
 
 @dataclass(frozen=True)
@@ -129,30 +130,12 @@ class Fitter:
             its_weights = None if weights is None else weights[rows]
             fitted = self._fit(make(), X[rows], sides, its_weights, "F")
             columns.append(xp.asarray(fitted.decision_function(queries)).reshape(len(queries)))
-        if n_classes == 2:
-            answers = {"predict": columns[0] >= 0, "decision_function": columns[0]}
-        else:
-            answers = self._votes(model, -xp.stack(columns, axis=1), n_classes)
-        return self._tidy({method: answers[method] for method in self._problem.methods})
-
-    def _votes(self, model: Any, decisions: Array, n_classes: int) -> dict[str, Array]:
-        """`decisions` has a column for each pair, positive for its first class."""
-        xp = self._xp
-        firsts, seconds = (
-            self._backend.to_device(np.eye(n_classes)[ends])
-            for ends in np.triu_indices(n_classes, 1)
-        )
-
-        def votes(first_wins: Array) -> Array:
-            wins = first_wins.astype(np.float64)
-            return wins @ firsts + (1 - wins) @ seconds
-
-        confidence = decisions @ (firsts - seconds)
-        graded = votes(decisions >= 0) + confidence / (3 * (xp.abs(confidence) + 1))
-        return {
-            "predict": (graded if model.break_ties else votes(decisions > 0)).argmax(axis=1),
-            "decision_function": decisions if model.decision_function_shape == "ovo" else graded,
-        }
+        methods = self._problem.methods
+        if n_classes > 2:
+            votes = Votes(n_classes, self._backend)
+            return self._tidy(votes.answers(-xp.stack(columns), model, methods))
+        answers = {"predict": columns[0] >= 0, "decision_function": columns[0]}
+        return self._tidy({method: answers[method] for method in methods})
 
     def _tidy(self, answers: dict[str, Array]) -> dict[str, Array]:
         # cuML works on the thread's own stream, and may return before that has finished.
