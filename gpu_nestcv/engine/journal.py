@@ -20,6 +20,8 @@ PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE IF NOT EXISTS units (key BLOB PRIMARY KEY, record BLOB NOT NULL, crc INTEGER NOT NULL);
 COMMIT;
 """
+# Damage can change a value's type too.
+_READ = "SELECT record, crc FROM units WHERE key = ? AND typeof(record) = 'blob' AND crc + 0 = crc"
 
 
 def check_journal(path: str | os.PathLike[str]) -> None:
@@ -63,14 +65,13 @@ class Journal:
             raise self._unusable(error) from error
         try:
             self._set_up()
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite quotes a garbled schema
             self._database.close()
             raise self._unusable(error) from error
 
     def read(self, key: bytes) -> bytes | None:
         try:
-            query = self._database.execute("SELECT record, crc FROM units WHERE key = ?", (key,))
-            found = query.fetchall()
+            found = self._database.execute(_READ, (key,)).fetchall()
         except sqlite3.Error as error:
             raise self._unusable(error) from error
         return next((record for record, crc in found if zlib.crc32(key + record) == crc), None)
@@ -105,6 +106,10 @@ class Journal:
         # The marks go in first, and not through the log, so that the file's own header has them.
         if execute("PRAGMA application_id").fetchall() != [(_APPLICATION_ID,)]:
             self._database.executescript(_CREATE)
+        # Damage is found now, and not hours later by the first unit to read that page.
+        if execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+            raise sqlite3.DatabaseError("it fails SQLite's check")
+        execute(_READ, (b"",))
         execute("PRAGMA journal_mode = WAL").fetchall()
         execute("DELETE FROM units WHERE 0")  # a read-only file is refused now, not after a fit
 
@@ -115,11 +120,11 @@ class Journal:
             self._database.execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?)", row)
             del self._unsaved[key]
 
-    def _unusable(self, error: sqlite3.Error) -> Exception:
-        name = repr(str(self._path))
-        if not isinstance(error, sqlite3.OperationalError):
+    def _unusable(self, error: Exception) -> Exception:
+        name, cause = repr(str(self._path)), getattr(error, "sqlite_errorcode", None)
+        if not isinstance(error, sqlite3.OperationalError) or cause == sqlite3.SQLITE_ERROR:
             return ValueError(f"The checkpoint {name} is damaged ({error}). Name another file.")
-        code = errno.ENOSPC if error.sqlite_errorcode == sqlite3.SQLITE_FULL else errno.EIO
+        code = errno.ENOSPC if cause == sqlite3.SQLITE_FULL else errno.EIO
         return OSError(
             code,
             f"The checkpoint {name} cannot be used ({error}). Check that its disk is not full, "

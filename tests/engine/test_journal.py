@@ -251,13 +251,32 @@ def test_format_1_stays_readable(tmp_path):
         assert (journal.read(b"a"), journal.read(b"b")) == (b"bc", None)
 
 
-def test_a_damaged_record_is_computed_again(run, tmp_path):
+@pytest.mark.parametrize("damage", ["zeroblob(length(record))", "CAST(x'ff00' AS TEXT)", "7"])
+def test_a_damaged_record_is_computed_again(run, tmp_path, damage):
     first = run()
     with closing(sqlite3.connect(tmp_path / "journal")) as database, database:
-        database.execute("UPDATE units SET record = zeroblob(length(record)) WHERE rowid = 2")
+        database.execute(f"UPDATE units SET record = {damage} WHERE rowid = 2")
     second, fits = count_fits(tmp_path, run)
     assert fits == 1
     assert_same(second, first)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda whole: whole[:-4096],
+        lambda whole: whole[:4096] + bytes(4096) + whole[8192:],
+        lambda whole: whole.replace(b"record BLOB", b"recorb BLOB"),
+        lambda whole: whole.replace(b"CREATE TABLE", b"CREATE \xffABLE"),
+    ],
+)
+def test_a_damaged_file_is_refused_before_any_fit(run, tmp_path, damage):
+    run()
+    file = tmp_path / "journal"
+    file.write_bytes(damaged := damage(file.read_bytes()))
+    with pytest.raises(ValueError, match="is damaged"):
+        run(random_state=1)
+    assert (len(fits_in(tmp_path)), file.read_bytes()) == (FITS, damaged)
 
 
 def test_what_has_no_stable_hash_is_refused_before_any_fit_or_file(run, tmp_path):
