@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from gpu_nestcv.engine.journal import Journal
 from gpu_nestcv.engine.keys import Keys
-from gpu_nestcv.engine.packer import Batch, pack
+from gpu_nestcv.engine.packer import Batch, Deliver, pack
 from gpu_nestcv.engine.plan import Ledger
 from gpu_nestcv.engine.planner import Planner
 from gpu_nestcv.engine.progress import Progress, progress_bar
@@ -17,7 +17,7 @@ from gpu_nestcv.engine.records import Records
 from gpu_nestcv.engine.remote import Remote
 from gpu_nestcv.engine.reports import Finished, Report
 from gpu_nestcv.engine.settings import Preferences, Settings
-from gpu_nestcv.engine.threads import Deliver, Threads
+from gpu_nestcv.engine.threads import Threads
 from gpu_nestcv.engine.units import Unit
 from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.protocol.requests import Answer, Request

@@ -9,8 +9,10 @@ from __future__ import annotations
 import copyreg
 import hashlib
 import logging
+import os
 import sys
 import threading
+from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
@@ -22,6 +24,7 @@ from sklearn.utils import check_random_state
 
 from gpu_nestcv.backend import is_device_array
 from gpu_nestcv.engine.provenance import (
+    Literals,
     Uses,
     is_installed,
     is_named_in_its_module,
@@ -42,8 +45,26 @@ class UnstableError(Exception):
 class Fingerprints:
     """Remembers classes and functions, so one run sees them as they were when first hashed."""
 
-    def __init__(self) -> None:
+    def __init__(self, literals: Literals | None = None) -> None:
+        """With `literals`, only the user's code and those count: what every machine shares."""
+        self.is_code_only = literals is not None
+        self._literals = literals
         self._code: dict[int, tuple[bytes, Any]] = {}
+
+    def counts(self, module: str, name: str, value: Any) -> bool:
+        """Whether this member of a module, class or closure belongs in the hash."""
+        if self._literals is None or isinstance(value, type | ModuleType) or _is_code(value):
+            return True
+        return _wrapper(value) is not None or name in (self._literals[module] or ())
+
+    def library(self, module: str | None) -> list[Any] | None:
+        """What stands for the code of a library's module. None for the user's own."""
+        if module is None:
+            return None
+        if self._literals is not None:
+            return ["library"] if self._literals[module] is None else None
+        version = library_version(module)
+        return None if version is None else [module, version, source_digest(module)]
 
     def of(self, value: Any) -> bytes:
         try:
@@ -113,15 +134,9 @@ class _Walk:
         walk._open, walk._met = dict(self._open), dict(self._met)
         return walk.digest(value)
 
-    @staticmethod
-    def _library(module: str | None) -> list[Any] | None:
-        if module is None or (version := library_version(module)) is None:
-            return None
-        return [module, version, source_digest(module)]
-
     def _library_name(self, value: Any) -> list[Any] | None:
         """For a class or function that a library holds under its own name."""
-        library = self._library(value.__module__)
+        library = self._owner.library(value.__module__)
         if library is None:
             return None
         is_native = isinstance(value, type) and not value.__flags__ & (1 << 9)  # no heap type
@@ -130,48 +145,43 @@ class _Walk:
 
     def _class(self, kind: type) -> list[Any]:
         # Python keeps its own notes, and some caches, under names like __this__.
-        members = {
-            name: member
-            for name, member in sorted(vars(kind).items())
+        # With the inherited ones, as one class may read what another only adds to.
+        members = [
+            (name, member)
+            for base in kind.__mro__
+            if base is kind or self._owner.library(base.__module__) is None
+            for name, member in sorted(vars(base).items())
             if name != "_abc_impl"
+            and self._owner.counts(base.__module__, name, member)
             and not type(member).__name__.endswith("_descriptor")
             and not (name.startswith("__") and name.endswith("__") and not _is_code(member))
-        }
-        functions = [getattr(member, "__func__", member) for member in members.values()]
+        ]
+        functions = [getattr(m, "fget", getattr(m, "__func__", m)) for _, m in members]
         uses = Uses(*(f.__code__ for f in functions if isinstance(f, FunctionType)))
-        kept = {name: member for name, member in members.items() if not uses.is_tally(name, member)}
+        kept = [(name, member) for name, member in members if not uses.is_tally(name, member)]
         file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-        built = source_digest(kind.__module__) if file.endswith((".so", ".pyd")) else b""
+        is_built = file.endswith((".so", ".pyd")) and not self._owner.is_code_only
+        built = source_digest(kind.__module__) if is_built else b""
         return ["class", kind.__name__, kind.__bases__, kept, built]
 
     def _function(self, function: FunctionType) -> list[Any]:
         if named := self._library_name(function):
             return named
         code, scope = function.__code__, function.__globals__
-        uses = Uses(code)
-        outside: dict[str, Any] = {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            try:
-                outside[name] = cell.cell_contents
-            except ValueError:  # not yet assigned
-                continue
+        uses, outside = Uses(code), _own_values(function)
         # A library's decorator may wrap the user's function, so its closure counts too.
         home = scope.get("__name__") or ""
         is_theirs = is_installed(code.co_filename) or home.partition(".")[0] == "gpu_nestcv"
-        library = self._library(home) if is_theirs else None
+        library = self._owner.library(home) if is_theirs or self._owner.is_code_only else None
         if library is None:
             outside |= {name: scope[name] for name in sorted(uses.globals) if name in scope}
             outside |= {f"import {name}": _imported(*name, scope) for name in sorted(uses.imports)}
-        parts: list[Any] = [
-            "function",
-            library,
-            code,
-            function.__defaults__,
-            function.__kwdefaults__,
-        ]
-        attributes = {name: v for name, v in vars(function).items() if name != "__signature__"}
-        for name, value in (*outside.items(), *attributes.items()):
-            if not uses.is_tally(name, value) and name not in ("__file__", "__name__"):
+            outside |= {"the environment": _environment(code)} if uses.reads_environment else {}
+        is_foreign = library and self._owner.is_code_only
+        parts: list[Any] = ["function", library, None if is_foreign else code]
+        for name, value in outside.items():
+            is_ignored = uses.is_tally(name.lstrip("."), value) or name in ("__file__", "__name__")
+            if not is_ignored and self._owner.counts(home, name, value):
                 parts += [name, self._used(name, value, code, name in uses.whole)]
         return parts
 
@@ -185,11 +195,12 @@ class _Walk:
 
     def _module(self, module: ModuleType, names: set[str] | None, *above: str) -> list[Any]:
         """Of the user's own module: the members with these names, or all that are public."""
-        if library := self._library(module.__name__):
+        if library := self._owner.library(module.__name__):
             return ["module", *library[:2]]
         parts: list[Any] = ["module", module.__name__]
         for name, member in sorted(vars(module).items()):
-            if name in names if names is not None else not name.startswith("_"):
+            is_used = not name.startswith("_") if names is None else name in names
+            if is_used and self._owner.counts(module.__name__, name, member):
                 if isinstance(member, ModuleType) and names is not None:
                     is_new = member.__name__ not in above
                     member = is_new and self._module(member, names, module.__name__, *above)
@@ -206,7 +217,7 @@ class _Walk:
             raise UnstableError(f"it holds a {kind.__name__} ({error})") from error
         if isinstance(reduced, str):
             module = getattr(value, "__module__", None) or kind.__module__
-            return ["global", reduced, self._library(module) or source_digest(module)]
+            return ["global", reduced, self._owner.library(module) or source_digest(module)]
         make, arguments, state, items, entries = (*reduced, None, None, None)[:5]
         if kind is object:
             raise UnstableError("it holds a bare object(), which only its address tells apart")
@@ -228,6 +239,22 @@ def _code(code: CodeType) -> list[Any]:
     arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     return ["code", code.co_code, code.co_exceptiontable, code.co_consts, arguments, names]
+
+
+def _own_values(function: FunctionType) -> dict[str, Any]:
+    """Its defaults, attributes and closure."""
+    values = {"its defaults": (function.__defaults__, function.__kwdefaults__)}
+    values |= {f".{name}": v for name, v in vars(function).items() if name != "__signature__"}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not yet assigned
+            values[name] = cell.cell_contents
+    return values
+
+
+def _environment(code: CodeType) -> dict[str, str]:
+    """The environment variables that the code names."""
+    texts = {c for part in nested_code(code) for c in part.co_consts if isinstance(c, str)}
+    return {name: value for name, value in sorted(os.environ.items()) if name in texts}
 
 
 def _imported(dots: int, name: str, scope: dict[str, Any]) -> ModuleType | None:

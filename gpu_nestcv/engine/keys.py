@@ -12,6 +12,7 @@ from typing import Any
 import sklearn
 
 import gpu_nestcv
+from gpu_nestcv import kernels
 from gpu_nestcv.engine.fingerprints import Fingerprints, UnstableError
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.units import Unit
@@ -76,8 +77,6 @@ def _own_code() -> bytes:
     """Our version, and our source too, as an install from git changes under one version."""
     package = Path(gpu_nestcv.__file__).parent
     files = [file for pattern in _SCORING_CODE for file in sorted(package.glob(pattern))]
-    from gpu_nestcv import kernels
-
     for folder in (package / "sweeps", Path(kernels.__file__).parent):
         files += sorted(file for pattern in ("*.py", "*.cu") for file in folder.rglob(pattern))
     digest = hashlib.sha256(gpu_nestcv.__version__.encode())

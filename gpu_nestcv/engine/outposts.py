@@ -13,8 +13,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from gpu_nestcv.engine.fingerprints import Fingerprints, UnstableError
 from gpu_nestcv.engine.machines import ClusterError, check_versions
-from gpu_nestcv.engine.provenance import library_version
+from gpu_nestcv.engine.provenance import Literals, imported_user_code, library_version
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.slices import Note, run_slice
 from gpu_nestcv.engine.worker import Worker
@@ -86,7 +87,46 @@ def libraries_of(ingredients: Iterable[Any]) -> dict[str, str]:
     return {name: version for name in sorted(names) if (version := library_version(name))}
 
 
-def set_up(run: str, data: Dataset, settings: Settings, libraries: Mapping[str, str]) -> Outpost:
+@dataclass(frozen=True)
+class UserCode:
+    """What a worker imports from the user's own modules. It may hold an older edit of them."""
+
+    pickled: bytes
+    literals: Literals
+    fingerprints: list[bytes | None]
+
+    @classmethod
+    def of(cls, ingredients: Iterable[Any]) -> UserCode:
+        imported, literals = imported_user_code(ingredients), Literals()
+        return cls(cloudpickle.dumps(imported), literals, _fingerprints(imported, literals))
+
+    def check(self, address: str) -> None:
+        imported = _load(address, self.pickled, {})
+        here = _fingerprints(imported, self.literals)
+        for code, ours, theirs in zip(imported, here, self.fingerprints, strict=True):
+            if ours != theirs:
+                raise ClusterError(
+                    f"The worker {address} has another copy of {code.__name__}, or of code that it "
+                    "uses, than this process. Give every worker the same files and Python version, "
+                    "and after an edit restart both the workers and this process."
+                )
+
+
+def _fingerprints(imported: Iterable[Any], literals: Literals) -> list[bytes | None]:
+    fingerprints = Fingerprints(literals)
+
+    def of(code: Any) -> bytes | None:
+        try:
+            return fingerprints.of(code)
+        except UnstableError:
+            return None
+
+    return list(map(of, imported))
+
+
+def set_up(
+    run: str, data: Dataset, settings: Settings, libraries: Mapping[str, str], code: UserCode
+) -> Outpost:
     from distributed import get_worker
 
     host = get_worker()
@@ -99,21 +139,25 @@ def set_up(run: str, data: Dataset, settings: Settings, libraries: Mapping[str, 
             ) from None
         if version := library_version(name):
             check_versions(host.address, libraries, {name: version})
+    code.check(host.address)
     return Outpost(run, host.address, Worker(data, settings, host.state.nthreads))
 
 
 def run_parcel(outpost: Outpost, parcel: Parcel, config: dict[str, Any]) -> list[Note]:
     worker, arrays = outpost.worker, outpost.arrays
     arrays.update(parcel.arrays)
+    return run_slice(worker, _load(outpost.address, parcel.pickled, arrays), config)
+
+
+def _load(address: str, pickled: bytes, arrays: Mapping[int, np.ndarray]) -> Any:
     try:
-        units = _Unpickler(parcel.pickled, arrays).load()
+        return _Unpickler(pickled, arrays).load()
     except Exception as error:
         raise ClusterError(
-            f"The worker {outpost.address} cannot load the estimator or the scorer "
+            f"The worker {address} cannot load the estimator or the scorer "
             f"({describe_error(error)}). Every worker must be able to import your own modules: "
             "install them there, or send them with client.upload_file."
         ) from None
-    return run_slice(worker, units, config)
 
 
 class _Unpickler(pickle.Unpickler):

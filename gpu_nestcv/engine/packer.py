@@ -5,11 +5,13 @@ from __future__ import annotations
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 from gpu_nestcv.backend import Device
+from gpu_nestcv.engine.reports import Finished
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.units import Unit
 
@@ -37,6 +39,10 @@ class Batch:
         """A core takes the units one after another, a GPU all at once."""
         sizes = [unit.cost.bytes for unit in self.units]
         return sum(sizes) if self.device == "cuda" else max(sizes)
+
+
+Deliver: TypeAlias = Callable[[Finished], Sequence[Batch]]
+"""Takes each unit as it ends, one at a time, and returns any further work that follows from it."""
 
 
 class Backlog:

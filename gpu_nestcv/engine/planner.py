@@ -99,7 +99,9 @@ class Planner:
                 needed = self._bytes_of(self._data.n_rows)
                 raise _too_large(unit, needed, _has_only(settings, "cuda", "X alone"))
             yield from self.smaller(unit, "X does not fit in the GPU's memory", settings)
-        elif reason := over_budget(group, unit.cost.bytes - unit.size.prefix_bytes, settings):
+        elif reason := group.over_budget(
+            unit.cost.bytes - unit.size.prefix_bytes, settings.max_bytes
+        ):
             after = self._next_groups(group, reason, settings)
             if all(group.array_forms) or (after and after[0].sweep in SWEEPS):
                 yield from self.smaller(unit, reason, settings)
@@ -151,13 +153,6 @@ class Planner:
                 ways.append((*later[0], reason))
             self._groups[key] = _share(group.candidates, group.positions, ways)
         return self._groups[key]
-
-
-def over_budget(group: Group, n_bytes: int, settings: Settings) -> str | None:
-    if group.is_generic or n_bytes <= settings.max_bytes[group.device]:
-        return None
-    where = "GPU memory" if group.device == "cuda" else "memory"
-    return f"the {group.sweep.name} sweep needs more {where} than max_memory allows"
 
 
 def _means(settings: Settings) -> Means:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import dis
 import hashlib
 import io
 import site
 import sys
 import sysconfig
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
@@ -84,6 +85,9 @@ def is_named_in_its_module(code: Any) -> bool:
 def imported_user_code(value: Any) -> list[Any]:
     """The user's classes, functions and modules that another process must import to load it."""
     found: dict[int, Any] = {}
+    sent_along = tuple(
+        f"{name}." for name in ("__main__", *cloudpickle.list_registry_pickle_by_value())
+    )
 
     class Scout(cloudpickle.Pickler):
         def persistent_id(self, part: Any) -> None:
@@ -93,11 +97,50 @@ def imported_user_code(value: Any) -> list[Any]:
                 home = part.__module__
             else:
                 return
-            if home != "__main__" and library_version(home) is None:
+            if not f"{home}.".startswith(sent_along) and library_version(home) is None:
                 found[id(part)] = part
 
     Scout(io.BytesIO()).dump(value)
     return list(found.values())
+
+
+class Literals(dict[str, set[str] | None]):
+    """For each module, the names of its literals; or None for a library.
+
+    A worker is sent the caller's, as it may have the same module installed, or in a zip file.
+    """
+
+    def __missing__(self, module: str) -> set[str] | None:
+        self[module] = None if library_version(module) else _literal_names(module)
+        return self[module]
+
+
+def _literal_names(module: str) -> set[str]:
+    """The names that a module's source binds once, to a literal that it never writes to.
+
+    They are the same wherever it is imported, unlike a cache or a path that it works out.
+    """
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    try:
+        source = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return set()
+    literals, writes = set[str](), Counter[str]()
+    for node in ast.walk(source):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and _is_filled_literal(node.value):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            literals |= {target.id for target in targets if isinstance(target, ast.Name)}
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            written = node.value if isinstance(node, ast.Subscript) else node
+            writes[ast.unparse(written).rpartition(".")[2]] += 1
+    return {name for name in literals if writes[name] == 1}
+
+
+def _is_filled_literal(node: ast.expr | None) -> bool:
+    try:
+        return node is not None and ast.literal_eval(node) not in (None, [], {}, set())
+    except (ValueError, TypeError):
+        return False
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -122,6 +165,10 @@ class Uses:
         for code in codes:
             for part in nested_code(code):
                 self._scan([op for op in dis.get_instructions(part) if op.opname not in _FILLERS])
+
+    @property
+    def reads_environment(self) -> bool:
+        return not {"environ", "getenv"}.isdisjoint(self._read)
 
     def is_tally(self, name: str, value: Any) -> bool:
         return isinstance(value, _TALLIES) and name in self._added_to and name not in self._read

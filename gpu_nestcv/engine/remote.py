@@ -21,11 +21,10 @@ from typing import Any
 import sklearn
 
 from gpu_nestcv.engine.machines import ClusterError, Machine, survey
-from gpu_nestcv.engine.outposts import Parcels, libraries_of, run_parcel, set_up, stop
-from gpu_nestcv.engine.packer import Backlog, Batch, pack
+from gpu_nestcv.engine.outposts import Parcels, UserCode, libraries_of, run_parcel, set_up, stop
+from gpu_nestcv.engine.packer import Backlog, Batch, Deliver, pack
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.slices import read_slice
-from gpu_nestcv.engine.threads import Deliver
 from gpu_nestcv.engine.units import Unit
 from gpu_nestcv.protocol.data import Dataset
 
@@ -76,6 +75,7 @@ class Remote:
         self._run = uuid.uuid4().hex
         self._parcels = Parcels()
         self._parcels.wrap(ingredients)  # what cannot be sent is refused before the data is
+        self._user_code = UserCode.of(ingredients)
         self._backlog = Backlog(settings.max_bytes)
         self._lanes: dict[str, _Lane] = {}
         self._unfit: set[str] = set()
@@ -132,7 +132,7 @@ class Remote:
         except (OSError, KeyError):
             return self._count_failed_start()  # the next roll call tries again
         for machine in machines:
-            arguments = (self._run, sent, self._settings, self._libraries)
+            arguments = (self._run, sent, self._settings, self._libraries, self._user_code)
             outpost = self._submit(machine.name, "data", set_up, *arguments)
             self._lanes[machine.name] = _Lane(machine, outpost)
 

@@ -68,15 +68,7 @@ class Router:
 
     def _invalid(self, model: Any) -> str | None:
         """scikit-learn checks each parameter alone, so a grid needs few of its points checked."""
-        values: set[Hashable] = {
-            (
-                type(model),
-                name,
-                type(value),
-                value if isinstance(value, Number | str) else id(value),
-            )
-            for name, value in vars(model).items()
-        }
+        values = {(type(model), name, _identity(value)) for name, value in vars(model).items()}
         if values <= self._valid:
             return None
         if (fault := invalid_parameters(model)) is None:
@@ -101,6 +93,11 @@ def bars_sweeps(request: Request, engine: str) -> str | None:
 
 
 _LAST: tuple[Sweep, Device] = (GENERIC, "cpu")
+
+
+def _identity(value: Any) -> Hashable:
+    """With the type, as 1 may be valid where 1.0 or True is not."""
+    return type(value), value if isinstance(value, Number | str) else id(value)
 
 
 def _on(device: Device, sweeps: list[Sweep]) -> list[tuple[Sweep, Device]]:

@@ -13,8 +13,7 @@ from typing import Any
 import joblib
 
 from gpu_nestcv.backend import CPU, Backend, Device, NoGpuError, cuda_backend
-from gpu_nestcv.engine.machines import ClusterError as ClusterError
-from gpu_nestcv.engine.machines import Machine, describe, survey
+from gpu_nestcv.engine.machines import ClusterError, Machine, describe, survey
 from gpu_nestcv.sweeps.cuml import require_cuml
 
 # Of one core. The thread count has no say, as it would then change which device gives the scores.

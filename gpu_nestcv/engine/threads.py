@@ -7,12 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any, TypeAlias
+from typing import Any
 
 import sklearn
 
 from gpu_nestcv.engine.cores import serial_blas, serial_openmp
-from gpu_nestcv.engine.packer import Backlog, Batch
+from gpu_nestcv.engine.packer import Backlog, Batch, Deliver
 from gpu_nestcv.engine.processes import GilWatch, Processes
 from gpu_nestcv.engine.reports import Finished
 from gpu_nestcv.engine.settings import Settings
@@ -21,9 +21,6 @@ from gpu_nestcv.engine.worker import Errand, Worker
 from gpu_nestcv.fitting import WARNINGS
 from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.sweeps.base import Cancelled
-
-Deliver: TypeAlias = Callable[[Finished], Sequence[Batch]]
-"""Takes each unit as it ends, one at a time, and returns any further work that follows from it."""
 
 _GRACE_SECONDS = 0.5
 

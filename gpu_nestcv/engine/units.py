@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -56,6 +56,13 @@ class Group:
     def first_step_key(self) -> Hashable:
         """Equal for groups whose prefixes start with shared work. It holds in this process."""
         return share_key(self.prefix[0])
+
+    def over_budget(self, n_bytes: int, max_bytes: Mapping[Device, int]) -> str | None:
+        """Why the sweep may not use this much memory, or None."""
+        if self.is_generic or n_bytes <= max_bytes[self.device]:
+            return None
+        where = "GPU memory" if self.device == "cuda" else "memory"
+        return f"the {self.sweep.name} sweep needs more {where} than max_memory allows"
 
 
 @dataclass(frozen=True)

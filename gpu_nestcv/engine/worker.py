@@ -12,7 +12,6 @@ import numpy as np
 
 from gpu_nestcv.backend import CPU, Backend, Device, backend_for
 from gpu_nestcv.engine.faults import is_out_of_memory, raise_if_fault
-from gpu_nestcv.engine.planner import over_budget
 from gpu_nestcv.engine.prefixes import Prefixes, Stage, StepFailed
 from gpu_nestcv.engine.reports import Finished, Fits, methods_for, report
 from gpu_nestcv.engine.settings import Settings
@@ -167,7 +166,7 @@ class Errand(Iterator[Finished]):
         columns = dense.train.table.shape[1]
         shape = Shape(len(dense.train), len(dense.evaluation), columns, n_classes)
         n_bytes = sweep.cost(problem.models, shape, unit.device).bytes
-        if reason := over_budget(unit.group, n_bytes, self._worker.settings):
+        if reason := unit.group.over_budget(n_bytes, self._worker.settings.max_bytes):
             return Finished.too_large(unit, reason)
         held = 8 * (shape.train_rows + shape.eval_rows) * columns
         return _Ready(unit, self._rows, problem, stage, n_bytes + held)

@@ -51,6 +51,10 @@ _CODE = {
     "bound method": "class A:\n def f(self): return HOLE\nit = A().f",
     "class attribute": "class A:\n k = HOLE\nit = A()",
     "base class": "class A:\n def __call__(self): return HOLE\nclass B(A): pass\nit = B()",
+    "read by a base class": "class A:\n def f(s): return s.k\n"
+    "class B(A):\n k = HOLE\n def g(s): s.k += 1\nit = B()",
+    "read by a subclass": "class A:\n k = HOLE\n def g(s): s.k += 1\n"
+    "class B(A):\n @property\n def f(s): return s.k\nit = B()",
     "property": "class A:\n @property\n def k(self): return HOLE\nit = A()",
     "static method": "class A:\n @staticmethod\n def k(): return HOLE\nit = A()",
     "slots": "class A:\n __slots__ = ['k']\nit = A(); it.k = HOLE",
@@ -81,6 +85,16 @@ def test_any_change_to_the_users_code_changes_the_hash(kind):
     one, two = (_CODE[kind].replace("HOLE", value) for value in "12")
     moved = "\n# a comment\n" + one
     assert fingerprint(defined(one)) == fingerprint(defined(moved)) != fingerprint(defined(two))
+
+
+@pytest.mark.parametrize("read", ["os.environ['DEPTH']", "os.getenv('DEPTH', 3)"])
+def test_the_environment_variables_that_code_names_are_in_its_hash(read, monkeypatch):
+    def with_variables(depth, other):
+        monkeypatch.setenv("DEPTH", depth)
+        monkeypatch.setenv("OTHER", other)
+        return fingerprint(defined(f"import os\ndef it(): return {read}"))
+
+    assert with_variables("1", "1") == with_variables("1", "2") != with_variables("2", "1")
 
 
 def test_hashes_are_the_same_in_another_process():

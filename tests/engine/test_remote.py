@@ -1,9 +1,12 @@
 """On a real cluster of processes, which all tests here share."""
 
+import importlib
 import os
+import sqlite3
 import sys
 import threading
 from collections import Counter
+from contextlib import closing
 from types import ModuleType
 
 import numpy as np
@@ -159,6 +162,37 @@ def test_what_cannot_reach_the_workers_is_named(client, monkeypatch):
         nested_cv(hook_search(local.hook), X, Y, client=client)
 
 
+_OWN_MODULE = """
+import os
+LIMIT = 1
+HOME, CACHE, CALLS, model = os.getpid(), {}, 0, None
+
+def hook(_, seen=[]):
+    global CALLS, model
+    CALLS, model = CALLS + 1, CACHE.setdefault(HOME, object())
+    seen.append(helper())
+
+def helper():
+    return LIMIT + 2
+"""
+
+
+@pytest.mark.parametrize("old", ["LIMIT = 1", "LIMIT + 2"])
+def test_a_worker_with_an_older_edit_of_the_users_module_is_refused(
+    client, monkeypatch, tmp_path, old
+):
+    file = tmp_path / f"edited_{old[-1]}.py"
+    file.write_text(_OWN_MODULE)
+    monkeypatch.syspath_prepend(tmp_path)
+    client.run(lambda: sys.path.append(str(tmp_path)))
+    module = importlib.import_module(file.stem)
+    for _ in range(2):  # the state that the first run leaves on the workers is no edit
+        nested_cv(hook_search(module.hook), X, Y, cv=2, client=client)
+    file.write_text(_OWN_MODULE.replace(old, old + "0"))
+    with pytest.raises(ClusterError, match="another copy of hook"):
+        nested_cv(hook_search(importlib.reload(module).hook), X, Y, cv=2, client=client)
+
+
 @pytest.mark.parametrize("module", [gpu_nestcv, sklearn])
 def test_a_worker_with_another_version_is_refused(client, monkeypatch, tmp_path, module):
     monkeypatch.setattr(module, "__version__", "99")
@@ -207,13 +241,18 @@ def test_the_gpus_are_the_workers(client, monkeypatch):
     np.testing.assert_allclose(result.scores, nested_cv(ridge_search(), table, Y, cv=3).scores)
 
 
+def _units_in(journal):
+    with closing(sqlite3.connect(journal)) as database:
+        return database.execute("SELECT count(*) FROM units").fetchone()[0]
+
+
 def test_ctrl_c_cancels_the_tasks_and_the_run_resumes_elsewhere(client, tmp_path, monkeypatch):
     options = {"cv": 3, "checkpoint": tmp_path / "journal"}
     search, collect = spy_search(tmp_path, sleep=0.01), remote.Remote._collect
 
     def interrupted(*args):
         collect(*args)
-        if len(fits_in(tmp_path)) > 10:
+        if _units_in(tmp_path / "journal") > 1:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -221,8 +260,9 @@ def test_ctrl_c_cancels_the_tasks_and_the_run_resumes_elsewhere(client, tmp_path
         nested_cv(search, X, Y, client=client, **options)
     wait_until(lambda: not any(client.run(_count_outposts).values()))
     assert len(fits_in(tmp_path)) < FITS - 3
+    saved = _units_in(tmp_path / "journal")
     resumed, fits = count_fits(tmp_path, lambda: nested_cv(search, X, Y, **options))
-    assert fits <= FITS - 5
+    assert fits == FITS - saved
     assert_same(resumed, nested_cv(search, X, Y, cv=3))
 
 
