@@ -120,10 +120,12 @@ class Training:
             raise Unsuited("class_weight does not fit the classes") from error
 
     def _gamma(self, gamma: Any) -> float:
+        if not isinstance(gamma, str):
+            return float(gamma)
         columns = len(self.centre)
-        if gamma == "scale":
-            return 1 / (columns * self._variance) if self._variance else 1.0
-        return 1 / columns if gamma == "auto" else float(gamma)
+        if gamma == "auto":
+            return 1 / columns
+        return 1 / (columns * self._variance) if self._variance else 1.0
 
     @cached_property
     def _variance(self) -> float:
