@@ -12,6 +12,7 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
@@ -145,7 +146,7 @@ class _Walk:
 
     def _class(self, kind: type) -> list[Any]:
         # Python keeps its own notes, and some caches, under names like __this__.
-        # With the inherited ones, as one class may read what another only adds to.
+        # Inherited members count, as one class may read what another only adds to.
         members = [
             (name, member)
             for base in kind.__mro__
@@ -156,8 +157,7 @@ class _Walk:
             and not type(member).__name__.endswith("_descriptor")
             and not (name.startswith("__") and name.endswith("__") and not _is_code(member))
         ]
-        functions = [getattr(m, "fget", getattr(m, "__func__", m)) for _, m in members]
-        uses = Uses(*(f.__code__ for f in functions if isinstance(f, FunctionType)))
+        uses = Uses(*(code for _, member in members for code in _codes_of(member)))
         kept = [(name, member) for name, member in members if not uses.is_tally(name, member)]
         file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
         is_built = file.endswith((".so", ".pyd")) and not self._owner.is_code_only
@@ -180,7 +180,10 @@ class _Walk:
         is_foreign = library and self._owner.is_code_only
         parts: list[Any] = ["function", library, None if is_foreign else code]
         for name, value in outside.items():
-            is_ignored = uses.is_tally(name.lstrip("."), value) or name in ("__file__", "__name__")
+            is_ignored = uses.is_tally(name.removeprefix("."), value) or name in (
+                "__file__",
+                "__name__",
+            )
             if not is_ignored and self._owner.counts(home, name, value):
                 parts += [name, self._used(name, value, code, name in uses.whole)]
         return parts
@@ -232,6 +235,15 @@ def _hash(*parts: bytes) -> bytes:
 
 def _is_code(member: Any) -> bool:
     return isinstance(member, FunctionType | staticmethod | classmethod | property)
+
+
+def _codes_of(member: Any) -> Iterator[CodeType]:
+    """Of a method or property, under any decorators: scikit-learn wraps every `transform`."""
+    if isinstance(member, FunctionType):
+        yield member.__code__
+    if _is_code(member) or isinstance(member, cached_property):
+        for name in ("__wrapped__", "fget", "func"):
+            yield from _codes_of(getattr(member, name, None))
 
 
 def _code(code: CodeType) -> list[Any]:

@@ -11,8 +11,7 @@ from typing import Any
 from gpu_nestcv.backend import Device
 from gpu_nestcv.engine.routes import Means, Router, bars_sweeps, only_generic
 from gpu_nestcv.engine.settings import Settings
-from gpu_nestcv.engine.units import Group, Size, Wanted
-from gpu_nestcv.engine.units import Unit as Unit
+from gpu_nestcv.engine.units import Group, Size, Unit, Wanted
 from gpu_nestcv.protocol.candidates import Candidate
 from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.protocol.metrics import Metric

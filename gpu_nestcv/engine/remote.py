@@ -21,8 +21,10 @@ from typing import Any
 import sklearn
 
 from gpu_nestcv.engine.machines import ClusterError, Machine, survey
-from gpu_nestcv.engine.outposts import Parcels, UserCode, libraries_of, run_parcel, set_up, stop
 from gpu_nestcv.engine.packer import Backlog, Batch, Deliver, pack
+from gpu_nestcv.engine.parcels import Parcels
+from gpu_nestcv.engine.remote_worker import run_parcel, set_up, stop
+from gpu_nestcv.engine.requirements import Requirements
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.slices import read_slice
 from gpu_nestcv.engine.units import Unit
@@ -41,7 +43,7 @@ class _Lane:
     """One worker."""
 
     machine: Machine
-    outpost: Any  # the future that holds the run's data on that worker
+    held_run: Any  # the future that holds the run's data on that worker
     is_ready: bool = False
     tasks: dict[Any, tuple[Batch, Sequence[int]]] = field(default_factory=dict)  # by future
     arrays: set[int] = field(default_factory=set)  # those of `Parcels` that it is known to hold
@@ -70,12 +72,11 @@ class Remote:
         self._client = client
         self._data = data
         self._settings = settings
-        self._libraries = libraries_of(ingredients)
         self._config = sklearn.get_config()
         self._run = uuid.uuid4().hex
         self._parcels = Parcels()
         self._parcels.wrap(ingredients)  # what cannot be sent is refused before the data is
-        self._user_code = UserCode.of(ingredients)
+        self._requirements = Requirements.of(ingredients)
         self._backlog = Backlog(settings.max_bytes)
         self._lanes: dict[str, _Lane] = {}
         self._unfit: set[str] = set()
@@ -100,7 +101,9 @@ class Remote:
 
     def _call_off(self, lanes: dict[str, _Lane]) -> None:
         with suppress(Exception, CancelledError):  # the cluster may be what failed
-            self._client.cancel([f for lane in lanes.values() for f in (*lane.tasks, lane.outpost)])
+            self._client.cancel(
+                [f for lane in lanes.values() for f in (*lane.tasks, lane.held_run)]
+            )
             if self._has_started:
                 self._client.run(stop, self._run, wait=False, on_error="ignore")
 
@@ -132,9 +135,9 @@ class Remote:
         except (OSError, KeyError):
             return self._count_failed_start()  # the next roll call tries again
         for machine in machines:
-            arguments = (self._run, sent, self._settings, self._libraries, self._user_code)
-            outpost = self._submit(machine.name, "data", set_up, *arguments)
-            self._lanes[machine.name] = _Lane(machine, outpost)
+            arguments = (self._run, sent, self._settings, self._requirements)
+            held_run = self._submit(machine.name, "data", set_up, *arguments)
+            self._lanes[machine.name] = _Lane(machine, held_run)
 
     def _submit(self, worker: str, label: str, *call: Any) -> Any:
         key = f"nestcv-{label}-{uuid.uuid4().hex}"
@@ -160,16 +163,16 @@ class Remote:
                 continue
             running[lane].append(batch)
             parcel = self._parcels.wrap(batch.units, lane.arrays)
-            call = (run_parcel, lane.outpost, parcel, self._config)
+            call = (run_parcel, lane.held_run, parcel, self._config)
             lane.tasks[self._submit(lane.machine.name, "batch", *call)] = batch, [*parcel.arrays]
 
     def _collect(self, name: str, future: Any, deliver: Deliver) -> None:
         from distributed import KilledWorker
 
         lane = self._lanes.get(name)
-        if lane is None or (future is not lane.outpost and future not in lane.tasks):
+        if lane is None or (future is not lane.held_run and future not in lane.tasks):
             return
-        if future is lane.outpost and future.status == "finished":
+        if future is lane.held_run and future.status == "finished":
             lane.is_ready = True
             return
         self._dispatch()  # the worker need not wait while its result is fetched
@@ -229,7 +232,7 @@ class Remote:
         """Take back the work of a worker that has gone, or that has lost the run's data."""
         del self._lanes[lane.machine.name]
         if self._client.status == "running":
-            self._client.cancel([*lane.tasks, lane.outpost])
+            self._client.cancel([*lane.tasks, lane.held_run])
         if not lane.is_ready:
             self._count_failed_start()
         for batch, _ in lane.tasks.values():

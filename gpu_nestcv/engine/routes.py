@@ -35,7 +35,7 @@ class Router:
 
     def __init__(self) -> None:
         self._verdicts: dict[Hashable, tuple[list[Sweep], str | None]] = {}
-        self._valid: set[Hashable] = set()  # parameter values, each seen in a valid model
+        self._valid: set[tuple[Any, ...]] = set()  # parameter values, each seen in a valid model
 
     def routes(self, candidate: Candidate, means: Means) -> Routes:
         is_on_gpu = means.device == "cuda"
@@ -95,7 +95,7 @@ def bars_sweeps(request: Request, engine: str) -> str | None:
 _LAST: tuple[Sweep, Device] = (GENERIC, "cpu")
 
 
-def _identity(value: Any) -> Hashable:
+def _identity(value: Any) -> tuple[type, Any]:
     """With the type, as 1 may be valid where 1.0 or True is not."""
     return type(value), value if isinstance(value, Number | str) else id(value)
 

@@ -12,7 +12,7 @@ from gpu_nestcv.engine.cores import serial_blas, serial_openmp
 from gpu_nestcv.engine.packer import Batch
 from gpu_nestcv.engine.reports import Finished
 from gpu_nestcv.engine.units import Unit
-from gpu_nestcv.engine.worker import Errand, Worker
+from gpu_nestcv.engine.worker import BatchRun, Worker
 from gpu_nestcv.fitting import WARNINGS
 
 _SLICE_SECONDS = 0.5
@@ -27,11 +27,11 @@ def run_slice(worker: Worker, units: Sequence[Unit], config: dict[str, Any]) -> 
     """`config` is scikit-learn's, as the caller of `nested_cv` has it."""
     notes, started = [], time.perf_counter()
     with sklearn.config_context(**config), serial_blas(), serial_openmp(), WARNINGS.installed():
-        errand = Errand(worker, units)
-        for finished in errand:
+        batch_run = BatchRun(worker, units)
+        for finished in batch_run:
             fields = dict(vars(finished))
             notes.append((fields.pop("unit").name, fields))
-            enough = max(_SLICE_SECONDS, _SLICE_PER_PREFIX_SECOND * errand.prefix_seconds)
+            enough = max(_SLICE_SECONDS, _SLICE_PER_PREFIX_SECOND * batch_run.prefix_seconds)
             if finished.unit.device == "cpu" and time.perf_counter() - started > enough:
                 break
     return notes

@@ -17,7 +17,7 @@ from gpu_nestcv.engine.processes import GilWatch, Processes
 from gpu_nestcv.engine.reports import Finished
 from gpu_nestcv.engine.settings import Settings
 from gpu_nestcv.engine.slices import read_slice
-from gpu_nestcv.engine.worker import Errand, Worker
+from gpu_nestcv.engine.worker import BatchRun, Worker
 from gpu_nestcv.fitting import WARNINGS
 from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.sweeps.base import Cancelled
@@ -121,21 +121,21 @@ class Threads:
         return None
 
     def _run_batch(self, batch: Batch) -> None:
-        errand = Errand(self._worker, batch.units)
-        while errand.left:
-            if self._gil.prefers_processes(errand.left[0]):
-                if (left := self._run_in_processes(Batch(tuple(errand.left)))) is None:
+        batch_run = BatchRun(self._worker, batch.units)
+        while batch_run.left:
+            if self._gil.prefers_processes(batch_run.left[0]):
+                if (left := self._run_in_processes(Batch(tuple(batch_run.left)))) is None:
                     break
-                errand = Errand(self._worker, left.units)
+                batch_run = BatchRun(self._worker, left.units)
             started = time.perf_counter(), time.thread_time()
-            finished = next(errand)
+            finished = next(batch_run)
             wall, cpu = time.perf_counter() - started[0], time.thread_time() - started[1]
             with self._changed:
                 self._gil.record(finished.unit, wall, cpu)
                 if finished.goes_on:
                     self._gil.expect([Batch(tuple(finished.successors()))])
                 self._hand_in(finished)
-        del errand  # before its memory is promised to another batch
+        del batch_run  # before its memory is promised to another batch
         with self._changed:
             self._running.remove(batch)
             if self._backlog:

@@ -57,7 +57,7 @@ class _Ready:
     bytes: int
 
 
-class Errand(Iterator[Finished]):
+class BatchRun(Iterator[Finished]):
     """The units of one batch, each as it ends. `WARNINGS` must be installed."""
 
     def __init__(self, worker: Worker, units: Sequence[Unit]) -> None:

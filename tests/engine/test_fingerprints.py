@@ -69,6 +69,14 @@ _CODE = {
     "path": "from pathlib import Path\nit = Path('HOLE')",
     "pattern": "import re\nit = re.compile('HOLE')",
     "scorer": "from sklearn.metrics import make_scorer\nit = make_scorer(lambda a, b: HOLE)",
+    "read by a wrapped method": """
+from sklearn.base import TransformerMixin
+class A(TransformerMixin):
+    k = HOLE
+    def fit(self, X): self.k += 1
+    def transform(self, X): return X * self.k
+it = A()
+""",
     "transformer": """
 from sklearn.base import BaseEstimator, TransformerMixin
 class A(TransformerMixin, BaseEstimator):

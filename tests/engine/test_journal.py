@@ -50,7 +50,7 @@ def forbid_work(monkeypatch):
     def refuse(*_):
         raise AssertionError("a unit was computed again")
 
-    monkeypatch.setattr(worker.Errand, "__next__", refuse)
+    monkeypatch.setattr(worker.BatchRun, "__next__", refuse)
     monkeypatch.setattr(pickle, "loads", refuse)
 
 

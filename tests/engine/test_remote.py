@@ -22,8 +22,9 @@ from sklearn.pipeline import make_pipeline
 import gpu_nestcv
 from gpu_nestcv import gpu_cluster, nested_cv, plan
 from gpu_nestcv.backend import NoGpuError
-from gpu_nestcv.engine import outposts, remote, slices
+from gpu_nestcv.engine import remote, remote_worker, slices
 from gpu_nestcv.engine.machines import ClusterError
+from gpu_nestcv.engine.parcels import Parcels, unwrap
 from tests.emulation import build, stand_in
 from tests.engine.test_threads import Sparsen
 from tests.engine.tools import (
@@ -65,11 +66,11 @@ def client(shared_client):
     yield shared_client
     # However a run ends, it leaves nothing on the cluster.
     wait_until(lambda: not shared_client.cluster.scheduler.tasks)
-    wait_until(lambda: not any(shared_client.run(_count_outposts).values()))
+    wait_until(lambda: not any(shared_client.run(_count_held_runs).values()))
 
 
-def _count_outposts():
-    return len(outposts._OUTPOSTS)
+def _count_held_runs():
+    return len(remote_worker._HELD_RUNS)
 
 
 def test_the_result_is_that_of_one_process(client, tmp_path):
@@ -111,8 +112,10 @@ def test_the_data_reaches_each_worker_once_and_tasks_stay_small(client, monkeypa
     result = nested_cv(hook_search(id, 12), table, labels, cv=cv, client=client)
     assert_same(result, nested_cv(hook_search(id, 12), table, labels, cv=cv))
     assert len(scattered) == 1
-    assert [call[0] for call, _ in sent].count(outposts.set_up) == 2
-    parcels = [(k["workers"][0], call[2]) for call, k in sent if call[0] is outposts.run_parcel]
+    assert [call[0] for call, _ in sent].count(remote_worker.set_up) == 2
+    parcels = [
+        (k["workers"][0], call[2]) for call, k in sent if call[0] is remote_worker.run_parcel
+    ]
     assert max(len(parcel.pickled) for _, parcel in parcels) < table.nbytes / 50
     arrays = [(worker, number) for worker, parcel in parcels for number in parcel.arrays]
     # Two tasks may be on their way before the first is known to have arrived.
@@ -120,11 +123,11 @@ def test_the_data_reaches_each_worker_once_and_tasks_stay_small(client, monkeypa
 
 
 def test_a_parcel_leaves_out_the_arrays_that_a_worker_holds():
-    parcels, folds = outposts.Parcels(), np.arange(5000)
+    parcels, folds = Parcels(), np.arange(5000)
     first = parcels.wrap({"folds": folds})
     second = parcels.wrap(["again", folds], held=first.arrays)
     assert (len(first.arrays), second.arrays) == (1, {})
-    assert outposts._Unpickler(second.pickled, first.arrays).load()[1] is folds
+    assert unwrap("", second.pickled, first.arrays)[1] is folds
 
 
 def test_workers_keep_to_one_thread_and_to_the_callers_configuration(client):
@@ -258,7 +261,7 @@ def test_ctrl_c_cancels_the_tasks_and_the_run_resumes_elsewhere(client, tmp_path
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(remote.Remote, "_collect", interrupted)
         nested_cv(search, X, Y, client=client, **options)
-    wait_until(lambda: not any(client.run(_count_outposts).values()))
+    wait_until(lambda: not any(client.run(_count_held_runs).values()))
     assert len(fits_in(tmp_path)) < FITS - 3
     saved = _units_in(tmp_path / "journal")
     resumed, fits = count_fits(tmp_path, lambda: nested_cv(search, X, Y, **options))
@@ -271,7 +274,7 @@ def test_a_driver_that_dies_leaves_no_data_behind(client, tmp_path, monkeypatch)
     with Client(client.scheduler.address, set_as_default=False) as doomed:
         nested_cv(spy_search(tmp_path), X, Y, cv=2, client=doomed)
     assert fits_in(tmp_path)
-    wait_until(lambda: not any(client.run(_count_outposts).values()))
+    wait_until(lambda: not any(client.run(_count_held_runs).values()))
 
 
 def test_a_worker_can_retire_in_mid_run(client, tmp_path, monkeypatch):

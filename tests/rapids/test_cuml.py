@@ -83,7 +83,7 @@ def test_the_version_is_found_without_an_import(cuml):
 def _search(cuml):
     forest = cuml.ensemble.RandomForestClassifier()
     grid = {"randomforestclassifier__min_samples_leaf": np.array([1, 2])}
-    return GridSearchCV(make_pipeline(StandardScaler(), forest), grid, cv=2, scoring="accuracy")
+    return GridSearchCV(make_pipeline(StandardScaler(), forest), grid, cv=2)
 
 
 def test_cuml_estimators_in_a_search_are_planned_on_the_gpu(cuml, monkeypatch):
