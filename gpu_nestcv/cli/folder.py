@@ -16,10 +16,11 @@ import pandas as pd
 
 from gpu_nestcv.cli.options import Question, Reading
 from gpu_nestcv.cli.roles import Data
+from gpu_nestcv.results import storage
 from gpu_nestcv.results.files import write_whole
 
 RUN = "run.json"
-RESULT = "result.json"
+RESULT = storage.MANIFEST
 PREDICTIONS = "predictions.csv"
 REPORT = "report.html"
 MODEL = "model.joblib"
@@ -73,6 +74,7 @@ def identity(question: Question, data: Data) -> dict[str, Any]:
 def check_free(folder: Path, ours: dict[str, Any]) -> None:
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file, and --out needs a folder.")
+    storage.check_families_folder(folder)
     theirs = read_json(folder / RUN, _RUN_FORMAT)
     if theirs is None:
         for name in (RUN, RESULT, PREDICTIONS, REPORT, MODEL, COLUMNS, CHECKPOINT):

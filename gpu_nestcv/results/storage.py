@@ -29,8 +29,9 @@ from gpu_nestcv.results.values import decode, encode
 FORMAT = "gpu_nestcv.result"
 VERSION = 1
 MANIFEST = "result.json"
+FAMILIES = "families"  # the folder of each family's own tables
 
-_TABLE_FILE = re.compile(r"(?:families/\d+-)?[a-z_]+-([0-9a-f]{12})\.parquet")
+_TABLE_FILE = re.compile(rf"(?:{FAMILIES}/\d+-)?[a-z_]+-([0-9a-f]{{12}})\.parquet")
 _TABLES = ("folds", "predictions", "trials", "class_counts", "comparison")
 _AS_THEY_ARE = (
     "metric",
@@ -57,6 +58,8 @@ def save(result: Result, folder: str | os.PathLike[str]) -> None:
     new: dict[str, bytes] = {}
     manifest = {"format": FORMAT, "version": VERSION, **_packed(result, "", new)}
     text = json.dumps(manifest, indent=1, allow_nan=False, ensure_ascii=False) + "\n"
+    if result.families:
+        check_families_folder(folder)
     for name in new.keys() - old:
         if os.path.lexists(folder / name) and not _is_intact(folder / name):
             raise FileExistsError(f"{folder / name} is not part of a result. Use another folder.")
@@ -67,6 +70,14 @@ def save(result: Result, folder: str | os.PathLike[str]) -> None:
     for name in old - new.keys():
         if _is_intact(folder / name):  # a table that someone has edited is theirs
             (folder / name).unlink()
+
+
+def check_families_folder(folder: Path) -> None:
+    path = folder / FAMILIES
+    if os.path.lexists(path) and not path.is_dir():
+        raise FileExistsError(
+            f"{path} is a file, and a result needs that name for a folder. Use another folder."
+        )
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
@@ -147,7 +158,7 @@ def _packed(result: Result, prefix: str, files: dict[str, bytes]) -> dict[str, A
         "plan": encode(asdict(result.plan) | {"parts": list(map(asdict, result.plan.parts))}),
         "tables": tables,
         "families": {
-            name: _packed(family, f"families/{number}-", files)
+            name: _packed(family, f"{FAMILIES}/{number}-", files)
             for number, (name, family) in enumerate(result.families.items())
         },
     }

@@ -58,7 +58,9 @@ def test_the_same_command_resumes_and_another_is_refused(tmp_path, monkeypatch):
     assert {file.name: file.read_bytes() for file in out.iterdir()} == before
 
 
-@pytest.mark.parametrize("name", ["run.json", "predictions.csv", "report.html", "model.joblib"])
+@pytest.mark.parametrize(
+    "name", ["run.json", "predictions.csv", "report.html", "model.joblib", "families"]
+)
 def test_the_users_files_are_never_overwritten(tmp_path, name):
     (tmp_path / name).write_text("mine")
     path = saved(tmp_path, patients())

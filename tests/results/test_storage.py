@@ -187,6 +187,13 @@ def test_a_result_file_that_is_not_ours_is_left_alone(text, tmp_path):
         Result.load(tmp_path)
 
 
+def test_a_file_named_families_is_refused_before_any_table_is_written(tmp_path):
+    (tmp_path / "families").write_text("mine")
+    with pytest.raises(FileExistsError, match="another folder"):
+        runs.families().save(tmp_path)
+    assert contents(tmp_path) == {"families": b"mine"}
+
+
 def test_a_table_name_that_is_taken_is_left_alone(tmp_path):
     runs.regression().save(tmp_path)
     (tmp_path / "result.json").unlink()
