@@ -105,13 +105,16 @@ def filled_cells(column: pd.Series, spelling: Spelling) -> pd.Series:
     return cells[~cells.str.lower().isin(NOT_A_NUMBER | spelling.missing)]
 
 
-def holds_numbers(cells: pd.Series) -> bool:
-    """Whether these filled cells are meant as numbers, though some may be misspelt."""
+def holds_numbers(cells: pd.Series, n_rows: int) -> bool:
+    """Whether the filled cells of a column are meant as numbers, though some may be misspelt."""
     counts = cells.value_counts()
     distinct = counts.index.to_series().str.replace(_UNIT, "", regex=True)
     is_numeric = _matches(distinct, ".") | _matches(distinct, ",")
     if len(distinct) > 20:  # "12 kg" among so many values is no category
         is_numeric |= distinct.str.fullmatch(_WITH_A_WORD).to_numpy(bool)
+    # In a nearly empty column, a handful of stray words can outnumber the numbers.
+    if 5 * len(cells) <= n_rows and is_numeric.sum() >= max(2, len(distinct) / 5):
+        return True
     return bool(is_numeric.mean() > 0.5 or 2 * counts[is_numeric].sum() >= len(cells))
 
 

@@ -155,7 +155,7 @@ def _read_feature(column: pd.Series, spelling: Spelling, is_strict: bool) -> tup
             return None, "empty"
         if dates.holds_dates(filled):
             return None, identifiers.DATES
-        is_label = cells.holds_codes(filled) or not cells.holds_numbers(filled)
+        is_label = cells.holds_codes(filled) or not cells.holds_numbers(filled, len(column))
         # An identifier such as 17b among plain numbers is no misspelt number.
         if is_label or (identifiers.is_id_name(name) and not filled.map(cells.is_number).all()):
             labels = cells.read_categories(column, spelling)

@@ -59,7 +59,9 @@ def _holds_numbers(column: pd.Series, spelling: Spelling) -> bool:
     if not cells.is_text(column):
         return True
     filled = cells.filled_cells(column, spelling)
-    return len(filled) > 0 and cells.holds_numbers(filled) and not cells.holds_codes(filled)
+    if filled.empty or cells.holds_codes(filled):
+        return False
+    return cells.holds_numbers(filled, len(column))
 
 
 def _refuse_doubtful_labels(labels: pd.Series, keep_words: str) -> None:

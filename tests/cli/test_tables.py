@@ -357,3 +357,11 @@ def test_utf_16_with_no_mark_is_not_read_as_categories(tmp_path):
     with pytest.raises(ValueError, match="--encoding utf-16-le"):
         read(path)
     assert_is_clean(read(path, encoding="utf-16-le"))
+
+
+def test_stray_words_that_outnumber_a_few_numbers_are_named(tmp_path):
+    empty = [""] * 50
+    with pytest.raises(ValueError, match="Column 'x' has 'pending' in row 4"):
+        with_column(tmp_path, ["1.5", "2.75", "pending", "refused", "pending", "lost", *empty])
+    wards = ["north", "south", "north", "3", "east", "south", *empty]
+    assert with_column(tmp_path, wards).categories == ["x"]
