@@ -50,6 +50,7 @@ def design_of(nest: Nest) -> Design:
         is_weighted=data.weights is not None,
         is_time_ordered=nest.is_time_ordered,
         is_share=bounds_of(nest.metrics[0]) == (0.0, 1.0),
+        is_accuracy=nest.metrics[0].builtin == "accuracy_score",
         seed=int(nest.seed),
         versions=_versions(nest),
     )

@@ -19,6 +19,7 @@ class Design:
     is_weighted: bool = False
     is_time_ordered: bool = False
     is_share: bool = False  # the metric runs from 0 to 1
+    is_accuracy: bool = False  # the metric is, whatever the caller named it
     seed: int = 0
     versions: dict[str, str] = field(default_factory=dict)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 from sklearn.linear_model import Ridge, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, LeaveOneOut
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, ShuffleSplit
 
 from gpu_nestcv import Result, one_standard_error
 from gpu_nestcv.results.report.methods import methods_paragraph
@@ -91,3 +91,12 @@ def test_the_notebook_table():
     page = Page(result._repr_html_())
     assert page.tags["table"] == 4 and not {"script", "b"} & set(page.tags)
     assert {f"{result.score:.4f}", "<script>", *result.families} <= set(page.texts)
+
+
+def test_the_methods_name_the_interval_that_a_hold_out_got():
+    X, y = two_classes()
+    options = {"cv": ShuffleSplit(1, test_size=0.4), "scoring": {"hits": "accuracy"}}
+    plain = run(RidgeClassifier(), X, y, **options)
+    assert "The interval is Wilson's" in methods_paragraph(plain)
+    weighted = run(RidgeClassifier(), X, y, sample_weight=1 + y, cv=options["cv"])
+    assert "The interval is from a bootstrap" in methods_paragraph(weighted)

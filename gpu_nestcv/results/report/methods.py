@@ -101,7 +101,7 @@ def _interval_method(result: Result) -> str:
             "the corrected t interval of Nadeau and Bengio (2003), with a variance factor that "
             f"repeats do not shrink{floor}"
         )
-    if result.metric == "accuracy":
+    if result.design.is_accuracy and not result.design.is_weighted:
         return "Wilson's"
     units = "rows" if result.design.n_groups is None else "groups"
     return f"from a bootstrap of the held-out {units}{floor}"
