@@ -105,6 +105,11 @@ def is_device_array(value: Any) -> bool:
     return type(value).__module__.partition(".")[0] == "cupy"
 
 
+def on_host(value: Any) -> Any:
+    """A CuPy array as a NumPy array, and anything else as it is."""
+    return value.get() if is_device_array(value) else value
+
+
 def take_rows(table: Any, rows: Array) -> Any:
     """A copy of some rows of an array, a sparse matrix or a pandas table, by position."""
     return table.take(rows) if hasattr(table, "iloc") else table[rows]

@@ -18,6 +18,16 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.utils.validation import has_fit_parameter
 
 _NATIVE_GENERATOR = threading.Lock()
+_SIDE_BY_SIDE = (ColumnTransformer, FeatureUnion)
+_HAND_ON_TO = {
+    "GridSearchCV": "estimator",
+    "RandomizedSearchCV": "estimator",
+    "RFE": "estimator",
+    "SelectFromModel": "estimator",
+    "TransformedTargetRegressor": "regressor",
+}
+# scikit-learn says this when it finds no filters, which its own code on another thread can cause.
+_FALSE_ALARM = "`sklearn.utils.parallel.delayed` should be used with"
 
 
 def with_parts(estimator: Any) -> list[Any]:
@@ -30,13 +40,17 @@ def is_estimator(value: Any) -> bool:
     return hasattr(value, "get_params") and not isinstance(value, type)
 
 
+def last_step(estimator: Any) -> Any:
+    """The model at the end of a pipeline, or the estimator itself."""
+    while getattr(estimator, "steps", None):
+        estimator = estimator.steps[-1][1]
+    return estimator
+
+
 def fit_takes(estimator: Any, argument: str) -> bool:
     """Whether `fit` uses this argument. Wrappers that hand on `**params` are looked into."""
     if type(estimator).__name__ == "FoldEnsemble" and argument == "sample_weight":
-        model = estimator.estimator
-        while getattr(model, "steps", None):
-            model = model.steps[-1][1]
-        return fit_takes(model, argument)
+        return fit_takes(last_step(estimator.estimator), argument)
     if has_fit_parameter(estimator, argument):
         return True
     if isinstance(estimator, _SIDE_BY_SIDE):
@@ -52,16 +66,6 @@ def fit_takes(estimator: Any, argument: str) -> bool:
 def _weighted_parts(step: Any) -> list[Any]:
     routable = (part for part in with_parts(step) if hasattr(part, "set_fit_request"))
     return [part for part in routable if has_fit_parameter(part, "sample_weight")]
-
-
-_SIDE_BY_SIDE = (ColumnTransformer, FeatureUnion)
-_HAND_ON_TO = {
-    "GridSearchCV": "estimator",
-    "RandomizedSearchCV": "estimator",
-    "RFE": "estimator",
-    "SelectFromModel": "estimator",
-    "TransformedTargetRegressor": "regressor",
-}
 
 
 def fit_arguments(estimator: Any, per_row: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -109,10 +113,6 @@ def fit_guard(estimator: Any) -> AbstractContextManager[Any]:
 
 def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
-
-
-# scikit-learn says this when it finds no filters, which its own code on another thread can cause.
-_FALSE_ALARM = "`sklearn.utils.parallel.delayed` should be used with"
 
 
 class _WarningRouter:

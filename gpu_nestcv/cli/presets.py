@@ -18,6 +18,7 @@ Grid = dict[str, list[Any]]
 
 _MOST_SVM_ROWS = 6000  # its cost grows with the square of the rows
 _NEED_PROBABILITIES = ("log_loss", "brier", "_ovr", "_ovo")
+_ROUNDS = [25, 50, 100, 200]
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,6 @@ def _neighbors(size: Size) -> tuple[Any, Grid]:
 def _tree(size: Size) -> tuple[Any, Grid]:
     kind = tree.DecisionTreeClassifier if size.unit is None else tree.DecisionTreeRegressor
     return kind(), {"max_depth": [2, 4, 8, 16, None], "min_samples_leaf": [1, 5, 20]}
-
-
-_ROUNDS = [25, 50, 100, 200]
 
 
 def _leaf_rows(size: Size) -> int:

@@ -16,6 +16,8 @@ from sklearn.pipeline import Pipeline
 
 from gpu_nestcv.fitting import is_estimator, with_parts
 
+_IMBALANCED_LEARN_PIPELINE = ("imblearn.pipeline", "Pipeline")
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
@@ -102,9 +104,6 @@ def is_plain_pipeline(estimator: Any) -> bool:
     is_known = kind is Pipeline or (kind.__module__, kind.__name__) == _IMBALANCED_LEARN_PIPELINE
     # No fit of ours is given X_val, which scikit-learn 1.10 lists by default.
     return is_known and set(estimator.transform_input or ()) <= {"X_val"}
-
-
-_IMBALANCED_LEARN_PIPELINE = ("imblearn.pipeline", "Pipeline")
 
 
 def flat_steps(estimator: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpu_nestcv.backend import is_device_array
+from gpu_nestcv.backend import is_device_array, on_host
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Dataset:
         return replace(self, time=np.arange(self.n_rows), time_is_row_order=True)
 
     def host_X(self) -> Any:
-        return self.X.get() if is_device_array(self.X) else self.X
+        return on_host(self.X)
 
 
 def read_dataset(
@@ -112,7 +112,7 @@ def _column(name: str, values: Any, n_rows: int) -> np.ndarray:
 
     if isinstance(values, str):
         raise TypeError(f"{name} takes a value for each row, not a column's name ({values!r}).")
-    column = values.get() if is_device_array(values) else np.asarray(values)
+    column = np.asarray(on_host(values))
     if column.dtype.kind == "U" and not isinstance(values, np.ndarray):
         # NumPy would turn a NaN among strings into the label "nan".
         column = np.asarray(values, dtype=object)

@@ -14,14 +14,14 @@ from sklearn.model_selection import (
     RandomizedSearchCV,
 )
 
-from gpu_nestcv.fitting import is_estimator
+from gpu_nestcv.fitting import is_estimator, last_step
 from gpu_nestcv.protocol import halving, studies
 from gpu_nestcv.protocol.candidates import CandidateFactory, own_seed
 from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.protocol.family import Family
 from gpu_nestcv.protocol.metrics import Metric, default_scoring, read_metrics
 from gpu_nestcv.protocol.own_loops import own_scoring, with_positive_class
-from gpu_nestcv.protocol.selection import OneStandardError, one_standard_error
+from gpu_nestcv.protocol.selection import NOT_CALLED, OneStandardError, one_standard_error
 
 
 def read_families(search: Any, seed: int) -> list[Family]:
@@ -77,7 +77,7 @@ def _family(name: str, search: Any, seed: int) -> Family:
     if not kind:
         return family
     if search.refit is one_standard_error:
-        raise TypeError('Call the rule with what is simple: refit=one_standard_error("C").')
+        raise TypeError(NOT_CALLED)
     if isinstance(search.refit, OneStandardError):
         search.refit.complexities(points)  # refuses a parameter that it cannot go by
     return replace(
@@ -104,9 +104,7 @@ def _kind_and_points(search: Any, seed: int) -> tuple[str, list[dict[str, Any]]]
 
 
 def _name_of(search: Any) -> str:
-    model = getattr(search, "estimator", search) if hasattr(search, "refit") else search
-    while getattr(model, "steps", None):
-        model = model.steps[-1][1]
+    model = last_step(getattr(search, "estimator", search) if hasattr(search, "refit") else search)
     return type(model).__name__ if hasattr(model, "fit") else "model"
 
 

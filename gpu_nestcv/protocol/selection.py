@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 Complexity = str | Callable[[Mapping[str, Any]], Any]
+NOT_CALLED = 'Call the rule with what is simple: refit=one_standard_error("C").'
 
 
 def one_standard_error(*by: Complexity, metric: str | None = None) -> OneStandardError:
@@ -26,7 +27,7 @@ def one_standard_error(*by: Complexity, metric: str | None = None) -> OneStandar
     """
     for one in by:
         if isinstance(one, Mapping):
-            raise TypeError('Call the rule with what is simple: refit=one_standard_error("C").')
+            raise TypeError(NOT_CALLED)
         if not (isinstance(one, str) or callable(one)):
             raise TypeError(f"one_standard_error takes parameter names or functions, not {one!r}.")
     return OneStandardError(by, metric)

@@ -45,6 +45,12 @@ _BLIND_TO_LABELS = (
     ShuffleSplit,
     list,
 )
+_NO_PAIR = "A split must be a pair of integer arrays: training rows and test rows."
+_GROUPS = "With groups, use an integer, GroupKFold or StratifiedGroupKFold."
+_GROUPS_AND_TIME = (
+    "With both groups and time, a group must not span the border between two periods: give each "
+    "group one time, or leave out one of the two arguments."
+)
 
 
 class Splitting:
@@ -167,14 +173,6 @@ def run_forward(splits: Sequence[Split]) -> bool:
     """Whether the splits are those of a time series. A lone one may be so by chance."""
     sides = (split.local_rows() for split in splits)
     return len(splits) > 1 and all(train.max() < test.min() for train, test in sides)
-
-
-_NO_PAIR = "A split must be a pair of integer arrays: training rows and test rows."
-_GROUPS = "With groups, use an integer, GroupKFold or StratifiedGroupKFold."
-_GROUPS_AND_TIME = (
-    "With both groups and time, a group must not span the border between two periods: give each "
-    "group one time, or leave out one of the two arguments."
-)
 
 
 def _is_list(cv: Any) -> bool:

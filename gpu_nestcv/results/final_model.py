@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from gpu_nestcv.backend import is_device_array
+from gpu_nestcv.backend import on_host
 from gpu_nestcv.fitting import fit_arguments, fit_step
 from gpu_nestcv.protocol.candidates import flat_steps, is_sampler
 from gpu_nestcv.protocol.own_loops import bind_final_fit, own_searches
@@ -22,10 +22,10 @@ class FinalModel:
     time_is_row_order: bool = False  # no time was given, but the outer splits imply one
 
     def fit(self, X: Any, y: Any, given: dict[str, Any]) -> Any:
-        X, y = _on_host(X), _on_host(y)
+        X, y = on_host(X), on_host(y)
         estimator = clone(self.estimator)
         *prefix, model = steps = flat_steps(estimator)
-        per_row = {name: np.asarray(_on_host(v)) for name, v in given.items() if v is not None}
+        per_row = {name: np.asarray(on_host(v)) for name, v in given.items() if v is not None}
         missing = {name: values for name, values in self.per_row.items() if name not in per_row}
         if self.time_is_row_order and "time" in missing:
             per_row["time"] = np.arange(len(y))
@@ -47,7 +47,3 @@ class FinalModel:
             per_row = {} if is_sampler(step) else per_row
         model.fit(X, y, **fit_arguments(model, per_row))
         return estimator
-
-
-def _on_host(values: Any) -> Any:
-    return values.get() if is_device_array(values) else values

@@ -9,10 +9,11 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from gpu_nestcv.protocol.nest import Nest
-from gpu_nestcv.results import caveats, winners
+from gpu_nestcv.results import caveats
 from gpu_nestcv.results.chance import chance_score
 from gpu_nestcv.results.result import Result
 from gpu_nestcv.results.text import clipped, decimal, describe_params, listed
+from gpu_nestcv.results.winners import winner_findings
 
 _MOST_NAMED = 3
 _LONGEST_CAUSE = 300
@@ -35,7 +36,7 @@ def findings_of(result: Result, nest: Nest) -> list[str]:
         *_weak_split(result),
         *_failed(result),
         *_unconverged(result),
-        *winners.findings_of(result),
+        *winner_findings(result),
     ]
 
 

@@ -47,10 +47,10 @@ def interval_of(result: Result, nest: Nest, refits: Sequence[Answer]) -> Noted:
     if not np.isfinite(result.scores).all():
         return NO_INTERVAL, "the score is undefined on some split"
     metric, tested = nest.metrics[0], result.predictions["row"].to_numpy()
-    bounds, trials = bounds_of(metric), trials_of(metric, nest.data, tested)
+    bounds, sample_size = bounds_of(metric), sample_size_of(metric, nest.data, tested)
     if len(result.scores) == 1:
-        return _of_hold_out(result.score, nest, refits[0].predictions[0, 0], bounds, trials)
-    limits = statistics.interval(result.scores, result.sizes, bounds, trials)
+        return _of_hold_out(result.score, nest, refits[0].predictions[0, 0], bounds, sample_size)
+    limits = statistics.interval(result.scores, result.sizes, bounds, sample_size)
     if math.isnan(limits[0]):
         return NO_INTERVAL, "every split has the same score"
     return limits, "assumes stationarity" if nest.is_time_ordered else None
@@ -75,7 +75,7 @@ def bounds_of(metric: Metric) -> tuple[float, float]:
     return -math.inf, math.inf
 
 
-def trials_of(metric: Metric, data: Dataset, tested: np.ndarray) -> int | None:
+def sample_size_of(metric: Metric, data: Dataset, tested: np.ndarray) -> int | None:
     """How many independent units, rows or groups, stand behind a metric from 0 to 1."""
     if bounds_of(metric) != (0.0, 1.0):
         return None
@@ -96,7 +96,11 @@ def trials_of(metric: Metric, data: Dataset, tested: np.ndarray) -> int | None:
 
 
 def _of_hold_out(
-    score: float, nest: Nest, responses: Responses, bounds: tuple[float, float], trials: int | None
+    score: float,
+    nest: Nest,
+    responses: Responses,
+    bounds: tuple[float, float],
+    sample_size: int | None,
 ) -> Noted:
     metric, limits = nest.metrics[0], NO_INTERVAL
     if nest.is_time_ordered:
@@ -117,7 +121,7 @@ def _of_hold_out(
                 half = float(stdtrit(len(scores) - 1, 0.975) * scores.std(ddof=1))
                 low, high = score - half, score + half
             limits = min(low, score), max(high, score)
-    limits = statistics.floored(limits, score, bounds, trials)
+    limits = statistics.floored(limits, score, bounds, sample_size)
     if math.isnan(limits[0]):
         return NO_INTERVAL, "every resample of the hold-out has the same score"
     return limits, "describes the model fitted on the training part"

@@ -96,7 +96,7 @@ class Result:
         return tallies.confusion_matrices(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """All but the predictions and the trials, as strict JSON data. NaN becomes None."""
+        """The scores, winners, folds, findings and plan as strict JSON data. NaN becomes None."""
         return as_dict(self)
 
     def fit_model(

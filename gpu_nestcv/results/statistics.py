@@ -47,28 +47,28 @@ def corrected_limits(values: np.ndarray, sizes: Sizes) -> tuple[float, float]:
     return float(values.mean()) - half, float(values.mean()) + half
 
 
-def wilson(share: float, trials: int) -> tuple[float, float]:
-    centre = share + _Z**2 / (2 * trials)
-    half = _Z * math.sqrt(share * (1 - share) / trials + _Z**2 / (4 * trials**2))
-    return (centre - half) / (1 + _Z**2 / trials), (centre + half) / (1 + _Z**2 / trials)
+def wilson(share: float, sample_size: int) -> tuple[float, float]:
+    centre = share + _Z**2 / (2 * sample_size)
+    half = _Z * math.sqrt(share * (1 - share) / sample_size + _Z**2 / (4 * sample_size**2))
+    return (centre - half) / (1 + _Z**2 / sample_size), (centre + half) / (1 + _Z**2 / sample_size)
 
 
 def interval(
-    scores: np.ndarray, sizes: Sizes, bounds: tuple[float, float], trials: int | None
+    scores: np.ndarray, sizes: Sizes, bounds: tuple[float, float], sample_size: int | None
 ) -> tuple[float, float]:
     """Approximate 95% limits for the mean of the outer scores, or NaN."""
     if not np.isfinite(scores).all():
         return NO_INTERVAL
-    return floored(corrected_limits(scores, sizes), float(scores.mean()), bounds, trials)
+    return floored(corrected_limits(scores, sizes), float(scores.mean()), bounds, sample_size)
 
 
 def floored(
-    limits: tuple[float, float], score: float, bounds: tuple[float, float], trials: int | None
+    limits: tuple[float, float], score: float, bounds: tuple[float, float], sample_size: int | None
 ) -> tuple[float, float]:
-    """Widen the limits to Wilson's interval if there are `trials`, then clip them."""
+    """Widen the limits to Wilson's interval if it has a `sample_size`, then clip them."""
     ends = [end for end in limits if not math.isnan(end)]
-    if trials and -_TIE <= score <= 1 + _TIE:
-        ends += [*wilson(min(max(score, 0), 1), trials), score]
+    if sample_size and -_TIE <= score <= 1 + _TIE:
+        ends += [*wilson(min(max(score, 0), 1), sample_size), score]
     return (max(min(ends), bounds[0]), min(max(ends), bounds[1])) if ends else NO_INTERVAL
 
 

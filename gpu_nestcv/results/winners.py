@@ -22,7 +22,7 @@ from gpu_nestcv.results.text import counted, describe_value
 _SHARES = ("max_features", "max_samples", "subsample", "colsample", "ratio", "fraction")
 
 
-def findings_of(result: Result) -> Iterator[str]:
+def winner_findings(result: Result) -> Iterator[str]:
     chosen = Counter(result.folds["family"])
     for family, landscape in landscapes(result).items():
         if result.design.searches.get(family) == "halving":

@@ -67,7 +67,7 @@ def share_key(step: Any) -> Hashable:
         return id(step)
     fit, free = _SHARED_FITS[type(step)]
     fixed = {name: value for name, value in step.get_params(deep=False).items() if name not in free}
-    return fit, _output(step), _fingerprint(fixed)
+    return fit, _output(step), _parameter_key(fixed)
 
 
 def _output(step: Any) -> str:
@@ -75,16 +75,16 @@ def _output(step: Any) -> str:
     return chosen.get("transform", get_config()["transform_output"])
 
 
-def _fingerprint(value: Any) -> Any:
+def _parameter_key(value: Any) -> Any:
     """Survives `clone` for ordinary parameters. Any other object is equal only to itself."""
     if value is None or isinstance(value, Number | str):
         return type(value), value
     if isinstance(value, list | tuple):
-        return type(value), *map(_fingerprint, value)
+        return type(value), *map(_parameter_key, value)
     if isinstance(value, dict):
-        return dict, *((key, _fingerprint(item)) for key, item in value.items())
+        return dict, *((key, _parameter_key(item)) for key, item in value.items())
     if isinstance(value, partial):
-        return partial, *map(_fingerprint, (value.func, value.args, value.keywords))
+        return partial, *map(_parameter_key, (value.func, value.args, value.keywords))
     if is_estimator(value):
-        return type(value), _fingerprint(value.get_params(deep=False))
+        return type(value), _parameter_key(value.get_params(deep=False))
     return id(value)
