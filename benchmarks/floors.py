@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 
 from benchmarks.timing import warm
-from benchmarks.workloads import Workload
+from benchmarks.workloads import FOLDS, Workload
 
 
 @cache
@@ -29,7 +29,8 @@ def rates() -> dict[str, float]:
 
 def floor_seconds(work: Workload, rows: int, columns: int) -> float | None:
     """The inner loops alone; None for work with no formula."""
-    if not (work.has_peers and isinstance(work.grid, dict)):
+    is_plain = work.outer is FOLDS and isinstance(work.grid, dict)
+    if not is_plain or work.family in ("selection", "boosting", "generic"):
         return None
     n, m, d = 0.64 * rows, 0.16 * rows, columns
     candidates = math.prod(map(len, work.grid.values()))

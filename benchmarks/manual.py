@@ -9,6 +9,7 @@ from typing import Any
 from benchmarks import records
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+_LEAD = 2  # the target against every peer
 _START, _END = "<!-- made from benchmarks/results -->", "<!-- end of made text -->"
 
 
@@ -76,6 +77,8 @@ def _race(race: dict[str, Any]) -> dict[str, str]:
         "Target": f"{race['target']:g}x" + ("" if _ratio(race) >= race["target"] else ", missed"),
         "Score gap": f"{race['scikit-learn']['score_gap']:.1g}",
     }
+    if most := race["most_seconds"]:
+        row["Target"] += f"; under {most:g} s" + ("" if race["seconds"] < most else ", missed")
     if "cpu_seconds" in race:
         row["From sharing"] = f"{_short(race['scikit-learn']['seconds'] / race['cpu_seconds'])}x"
         row["From the GPU"] = f"{_short(race['cpu_seconds'] / race['seconds'])}x"
@@ -83,9 +86,9 @@ def _race(race: dict[str, Any]) -> dict[str, str]:
 
 
 def _rival_time(rival: dict[str, Any]) -> str:
-    share = rival.get("extrapolated_from")
+    parts = round(1 / rival.get("extrapolated_from", 1))
     return f"{_short(rival['seconds'])} s" + (
-        f" (extrapolated from 1/{1 / share:.0f})" if share else ""
+        f" (extrapolated from 1/{parts})" if parts > 1 else ""
     )
 
 
@@ -95,9 +98,10 @@ def _peers(race: dict[str, Any]) -> Iterator[dict[str, str]]:
         if "not_measured" in peer:
             yield row | {"Its time": f"not measured ({peer['not_measured'][:90]})"}
         else:
+            lead = peer["seconds"] / race["seconds"]
             yield row | {
                 "Its time": _rival_time(peer),
-                "Our lead": f"{_short(peer['seconds'] / race['seconds'])}x",
+                "Our lead": f"{_short(lead)}x" + ("" if lead >= _LEAD else f", under {_LEAD}x"),
                 "Score gap": f"{peer['score_gap']:.1g}",
             }
 

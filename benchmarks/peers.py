@@ -13,11 +13,14 @@ from benchmarks.workloads import Workload
 
 Peer = Callable[[Workload, int], Any]
 
-_MODULES = {"svm": "svm", "forest": "ensemble", "neighbors": "neighbors"}
+_MODULES = {"svm": "svm", "large-svm": "svm", "forest": "ensemble", "neighbors": "neighbors"}
 
 
 def scikit_learn(work: Workload, n_jobs: int) -> Any:
-    return work.search(n_jobs=n_jobs)
+    search = work.search(n_jobs=n_jobs)
+    if work.family == "boosting":  # LightGBM would start a thread for each core in each process
+        search.set_params(estimator__n_jobs=1 if n_jobs != 1 else -1)
+    return search
 
 
 def intelex(work: Workload, n_jobs: int) -> Any:
@@ -31,14 +34,20 @@ def dask_ml(work: Workload, n_jobs: int) -> Any:
     return GridSearchCV(work.model(), work.grid, cv=work.inner, n_jobs=n_jobs)
 
 
-def path_estimator(work: Workload, n_jobs: int) -> Any:
+def path_estimator(work: Workload, n_jobs: int, solver: str = "lbfgs") -> Any:
     if work.family == "ridge":
         return RidgeCV(work.grid["alpha"])  # its fast form is leave-one-out, not five folds
     if work.family != "logistic":
         return None
     ((name, values),) = work.grid.items()
     options = {f"{name}s": values, "scoring": "accuracy"}
-    return LogisticRegressionCV(cv=work.inner, n_jobs=n_jobs, l1_ratios=(0,), **options)
+    return LogisticRegressionCV(
+        cv=work.inner, n_jobs=n_jobs, l1_ratios=(0,), solver=solver, **options
+    )
+
+
+def newton_path(work: Workload, n_jobs: int) -> Any:
+    return path_estimator(work, n_jobs, "newton-cholesky") if work.family == "logistic" else None
 
 
 def himalaya(work: Workload, n_jobs: int) -> Any:
@@ -60,6 +69,8 @@ def _with_model_of(library: str, work: Workload, search_jobs: int, /, **options:
     module = import_module(f"{library}.{_MODULES.get(work.family, 'linear_model')}")
     if work.family == "forest":
         options["random_state"] = 0
+    if work.family == "large-svm":
+        options["cache_size"] = own.cache_size
     theirs = getattr(module, type(own).__name__)(**options)
     return search.set_params(**{"estimator__model" if is_pipeline else "estimator": theirs})
 
@@ -68,6 +79,7 @@ PEERS: dict[str, Peer] = {
     "scikit-learn-intelex": intelex,
     "dask-ml": dask_ml,
     "RidgeCV or LogisticRegressionCV": path_estimator,
+    "LogisticRegressionCV, newton-cholesky": newton_path,
     "himalaya": himalaya,
 }
 GPU_PEERS: dict[str, Peer] = {"a loop of cuML fits": cuml_loop}

@@ -18,8 +18,6 @@ from benchmarks.timing import fresh, timed, warm
 from benchmarks.workloads import WORKLOADS, OneFold, Workload
 from gpu_nestcv import Result, nested_cv
 
-_PEER_TOLERANCE = 0.02  # a peer need only tune a model that is as good
-
 
 class Disagreement(Exception):
     """Two scores that should be the same are not, so their times mean nothing."""
@@ -38,15 +36,18 @@ def race(name: str, source: Source, device: str, *, with_peers: bool) -> dict[st
     entry: dict[str, Any] = {"title": work.title, "target": work.target, "device": device}
     entry |= {"shape": list(table[0].shape), "seconds": seconds, "score": result.score}
     entry["sweeps"] = sorted({part.sweep for part in result.plan.parts})
-    if work.sample:
-        entry["scikit-learn"] = _on_a_sample(peers.scikit_learn, work, table, device)
+    entry["most_seconds"] = work.most_seconds
+    if device == "cuda":
+        entry["scikit-learn"] = _on_a_sample(peers.scikit_learn, work, table)
+        ours(work, _cut_down(table), cv=2)
+        entry["cpu_seconds"] = timed(partial(ours, work, table))[0]
     else:
         entry["scikit-learn"] = _in_full(work, table, result)
-    if device == "cuda" and not work.needs_gpu:
-        entry["cpu_seconds"] = warm(partial(ours, work, table))[0]
+    if (gap := entry["scikit-learn"]["score_gap"]) > work.tolerance or np.isnan(gap):
+        raise Disagreement(f"our score and scikit-learn's differ by {gap:.2g}")
     if source.scale == 1:
         entry["fresh_process"] = fresh(_prepared, name, source, device)
-    if with_peers and work.has_peers:
+    if with_peers:
         entry["peers"] = _peers(work, table, result, device)
     return entry
 
@@ -74,7 +75,7 @@ def _in_full(work: Workload, table: Table, result: Result) -> dict[str, Any]:
     if rest and seconds / result.plan.fits < 0.02:
         outer = timed(lambda: cross_val_score(work.search(), *table, cv=splits, n_jobs=-1))[0]
         seconds, way = min((seconds, way), (outer, "parallel outer splits"))
-    gap = _agreed(result.score, float(np.mean(scores)), work.tolerance)
+    gap = abs(result.score - float(np.mean(scores)))
     return {"seconds": seconds, "way": way, "score_gap": gap}
 
 
@@ -86,6 +87,8 @@ def _best_way(
     for n_jobs in {joblib.cpu_count(), *[1] * has_threads}:
         peer(work, n_jobs).fit(*_cut_down(table))  # starts its processes
         runs.append((*_nest(peer(work, n_jobs), table, splits), n_jobs))
+        if runs[-1][0] < 4:  # short enough for a first call's costs to show
+            runs.append((*_nest(peer(work, n_jobs), table, splits), n_jobs))
     return min(runs, key=lambda run: run[0])
 
 
@@ -94,43 +97,40 @@ def _nest(search: Any, table: Table, splits: list[Any]) -> tuple[float, list[flo
     return timed(lambda: [float(search.fit(X[a], y[a]).score(X[b], y[b])) for a, b in splits])
 
 
-def _on_a_sample(peer: peers.Peer, work: Workload, table: Table, device: str) -> dict[str, Any]:
-    """The fits of one inner split. The outer refits are left out, in the rival's favour."""
-    assert work.sample is not None
-    grid, factor = work.sample
+def _on_a_sample(peer: peers.Peer, work: Workload, table: Table) -> dict[str, Any]:
+    """From the fits of one inner split, with no idle core and no outer refit: in its favour."""
+    grid, factor = work.sample or (work.grid, 25)
     part = replace(work, grid=grid, outer=OneFold(), inner=OneFold())
     train = next(part.outer.split(*table))[0]
-    search = peer(part, -1).set_params(refit=False)
+    search = peer(part, joblib.cpu_count()).set_params(refit=False)
     search.fit(*_cut_down(table))
-    seconds, _ = timed(lambda: search.fit(table[0][train], table[1][train]))
-    own = ours(part, table, device).trials["inner_score"].mean()
-    tolerance = (
-        work.tolerance if peer is peers.scikit_learn else max(work.tolerance, _PEER_TOLERANCE)
-    )
-    gap = _agreed(float(own), float(search.cv_results_["mean_test_score"].mean()), tolerance)
+    fits = search.fit(table[0][train], table[1][train]).cv_results_
+    seconds = float((fits["mean_fit_time"] + fits["mean_score_time"]).sum()) / search.n_jobs
+    own = ours(part, table, "cuda").trials["inner_score"].mean()
+    gap = float(abs(own - fits["mean_test_score"].mean()))
     return {"seconds": seconds * factor, "extrapolated_from": 1 / factor, "score_gap": gap}
 
 
 def _peers(work: Workload, table: Table, result: Result, device: str) -> dict[str, Any]:
-    rivals = {} if work.needs_gpu else dict(peers.PEERS)
-    rivals |= peers.GPU_PEERS if device == "cuda" else {}
     entries = {}
-    for name, peer in rivals.items():
+    for name, peer in (peers.GPU_PEERS if device == "cuda" else peers.PEERS).items():
+        if work.peers is not None and name not in work.peers:
+            continue
         try:
             with warnings.catch_warnings(action="ignore"):
-                if peer(work, 1) is not None:
-                    entries[name] = _peer(peer, work, table, result, device)
+                if device == "cuda":
+                    entries[name] = _on_a_sample(peer, work, table)
+                elif peer(work, 1) is not None:
+                    entries[name] = _on_first_split(peer, work, table, result)
         except Exception as error:  # one broken peer must not cost the others their turn
             entries[name] = {"not_measured": f"{type(error).__name__}: {error}".splitlines()[0]}
     return entries
 
 
-def _peer(
-    peer: peers.Peer, work: Workload, table: Table, result: Result, device: str
+def _on_first_split(
+    peer: peers.Peer, work: Workload, table: Table, result: Result
 ) -> dict[str, Any]:
     """Outer splits are equal and independent jobs, so the first stands for all."""
-    if work.sample:
-        return _on_a_sample(peer, work, table, device)
     splits = list(work.outer.split(*table))
     has_threads = work.has_threads or peer is peers.intelex
     seconds, scores, n_jobs = _best_way(peer, work, table, splits[:1], has_threads)
@@ -138,11 +138,5 @@ def _peer(
         "seconds": seconds * len(splits),
         "extrapolated_from": 1 / len(splits),
         "n_jobs": n_jobs,
-        "score_gap": _agreed(float(result.scores[0]), scores[0], _PEER_TOLERANCE),
+        "score_gap": abs(float(result.scores[0]) - scores[0]),
     }
-
-
-def _agreed(ours: float, theirs: float, tolerance: float) -> float:
-    if not abs(ours - theirs) <= tolerance:
-        raise Disagreement(f"our score is {ours:.6f} and theirs is {theirs:.6f}")
-    return abs(ours - theirs)

@@ -31,14 +31,15 @@ class Workload:
     model: Callable[[], Any]
     grid: Any
     target: float
+    most_seconds: float | None = None
     tolerance: float = 0.005  # for the gap between our scores and scikit-learn's
     outer: Any = FOLDS
     inner: Any = FOLDS
     options: dict[str, Any] = field(default_factory=dict)  # for nested_cv
     has_threads: bool = False  # whether one fit can use several cores
-    has_peers: bool = True
+    peers: tuple[str, ...] | None = None  # the only ones to run; by default, all
     needs_gpu: bool = False
-    # Too slow to run in full: scikit-learn fits this grid on one split, `1 / factor` of the work.
+    # On a GPU host a rival fits one split. This grid, if given, is `1 / factor` of the whole work.
     sample: tuple[Any, float] | None = None
 
     def search(self, **options: Any) -> GridSearchCV:
@@ -131,7 +132,13 @@ WORKLOADS = {
         12,
     ),
     "svr": Workload(
-        "SVR, California housing, 5,000 rows", "svm", Source.california, scaled(SVR()), SVM_GRID, 10
+        "SVR, California housing, 5,000 rows",
+        "svm",
+        Source.california,
+        scaled(SVR()),
+        SVM_GRID,
+        10,
+        peers=("scikit-learn-intelex",),
     ),
     "svm-leave-one-out": Workload(
         "SVM, 200 rows, leave-one-out outside",
@@ -142,7 +149,7 @@ WORKLOADS = {
         15,
         tolerance=0.011,  # two rows
         outer=LeaveOneOut(),
-        has_peers=False,
+        peers=(),
     ),
     "svm-large": Workload(
         "SVM, 50,000 x 100, 1 GiB, one split, 4 C",
@@ -154,7 +161,7 @@ WORKLOADS = {
         outer=OneFold(),
         inner=OneFold(),
         options={"max_memory": "1GiB"},
-        has_peers=False,
+        peers=("scikit-learn-intelex",),
     ),
     "selection": Workload(
         "SelectKBest and SVM, 500 x 24,000",
@@ -163,7 +170,7 @@ WORKLOADS = {
         scaled(SVC(), select=SelectKBest()),
         {**FOUR_C, "select__k": [10, 50, 100, 500]},
         12,
-        has_peers=False,
+        peers=("dask-ml",),
     ),
     "forest": Workload(
         "Forest, spambase", "forest", Source.spambase, forest, FOREST_GRID, 50, tolerance=0.01
@@ -205,7 +212,8 @@ WORKLOADS = {
         _lightgbm,
         {"n_estimators": [50, 100, 200, 400], "learning_rate": [0.03, 0.1]},
         1.6,
-        has_peers=False,
+        has_threads=True,
+        peers=(),
     ),
     "no-sweep": Workload(
         "A decision tree (no sweep), 5,000 x 20",
@@ -215,7 +223,7 @@ WORKLOADS = {
         {"max_depth": [2, 4, 6, 8, 10, 12, 16, None]},
         0.9,
         tolerance=1e-9,
-        has_peers=False,
+        peers=(),
     ),
     "pure-python": Workload(
         "A model in pure Python, 5,000 x 20",
@@ -225,17 +233,17 @@ WORKLOADS = {
         {"rate": [0.001, 0.01, 0.1, 1]},
         0.9,
         tolerance=1e-9,
-        has_peers=False,
+        peers=(),
     ),
     "gpu-svm": Workload(
         "SVM, 20,000 x 100",
         "svm",
         lambda s: s.classes(20_000, 100),
-        scaled(SVC()),
+        scaled(SVC(cache_size=1024)),
         SVM_GRID,
         300,
+        most_seconds=3,
         needs_gpu=True,
-        sample=(SVM_GRID, 25),
     ),
     "gpu-forest": Workload(
         "Forest, 200,000 x 50",
@@ -246,7 +254,7 @@ WORKLOADS = {
         200,
         tolerance=0.03,  # small forests differ more by their seeds
         needs_gpu=True,
-        # A forest's time is proportional to its trees. Small equal fits keep every core busy.
-        sample=({"n_estimators": [7], "max_depth": [4, 8, 16, None] * 4}, 25 * 350 / 28),
+        # A forest's time is proportional to its trees.
+        sample=({"n_estimators": [10], "max_depth": [4, 8, 16, None] * 2}, 25 * 350 / 20),
     ),
 }
