@@ -334,5 +334,7 @@ def _values(array: np.ndarray) -> Any:
     digest, rows = hashlib.sha256(), np.atleast_1d(array)
     step = max(1, _CHUNK_BYTES * len(rows) // max(1, rows.nbytes))
     for start in range(0, len(rows), step):
-        digest.update(np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8).data)
+        digest.update(
+            np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8).data
+        )
     return digest.digest()
