@@ -17,7 +17,7 @@ from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.protocol.metrics import Metric
 from gpu_nestcv.protocol.requests import Request
 from gpu_nestcv.protocol.splits import Split
-from gpu_nestcv.steps import output_columns
+from gpu_nestcv.steps.widths import Widths
 from gpu_nestcv.sweeps import GENERIC, SWEEPS
 from gpu_nestcv.sweeps.base import Cost, Shape, Sweep
 from gpu_nestcv.sweeps.cuml import CUML_AS_GIVEN, is_cuml_installed
@@ -37,6 +37,7 @@ class Planner:
         self._cell_bytes = min(8, getattr(getattr(data.X, "dtype", None), "itemsize", 8))
         self._groups: dict[Hashable, list[Group]] = {}
         self._router = Router()
+        self._widths = Widths(data.X, data.n_columns)
         self._prices: dict[Hashable, tuple[Size, Cost]] = {}
         self._metrics: dict[Metric, None] = {}
 
@@ -117,9 +118,7 @@ class Planner:
     def _price(self, group: Group, split: Split, with_training: bool) -> tuple[Size, Cost]:
         key = (group, split.n_train, split.n_test, with_training)
         if key not in self._prices:
-            widths = [self._data.n_columns]
-            for step in group.prefix:
-                widths.append(output_columns(step, widths[-1]))
+            widths = self._widths.along(group.prefix)
             eval_rows = split.n_test + with_training * split.n_train
             shape = Shape(split.n_train, eval_rows, widths[-1], self._data.n_classes)
             held = 8 * (split.n_train + eval_rows) * sum(widths) * self._density

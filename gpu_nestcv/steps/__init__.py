@@ -13,7 +13,6 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from gpu_nestcv.fitting import is_estimator
 from gpu_nestcv.steps import f_tests, scaling, shared_fits
 from gpu_nestcv.steps.base import ArrayStep, SharedFit
-from gpu_nestcv.steps.widths import output_columns as output_columns
 from gpu_nestcv.sweeps.base import invalid_parameters, unsupported
 
 # Each exact class, its array form, and the parameters which that form handles.

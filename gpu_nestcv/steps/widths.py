@@ -37,12 +37,12 @@ class Widths:
         if key not in self._known:
             widths = [self._columns]
             for depth, step in enumerate(prefix):
-                widths.append(output_columns(step, widths[-1], None if depth else self._X))
+                widths.append(_output_columns(step, widths[-1], None if depth else self._X))
             self._known[key] = widths
         return self._known[key]
 
 
-def output_columns(step: Any, columns: int, table: Any = None) -> int:
+def _output_columns(step: Any, columns: int, table: Any = None) -> int:
     """`table` holds the values that the step gets, or much the same, if they are at hand."""
     # A step that is set up wrongly says so when it is fitted, in its own words.
     try:

@@ -7,6 +7,8 @@ import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from gpu_nestcv import nested_cv, plan
 from gpu_nestcv.engine import estimate
@@ -67,3 +69,10 @@ def test_a_small_sample_is_scaled_up_to_the_run(power, monkeypatch):
     assert foreseen.seconds == pytest.approx(whole, rel=0.15)
     assert foreseen.final_fit_seconds == pytest.approx(5**power, rel=0.15)
     assert CLOCK[0] < whole / 100
+
+
+def test_a_plan_prices_the_columns_that_an_encoder_makes():
+    codes = np.random.default_rng(0).integers(40, size=(2000, 5))
+    search = GridSearchCV(make_pipeline(OneHotEncoder(sparse_output=False), Ridge()), {})
+    largest = max(part.bytes for part in plan(search, codes, codes[:, 0] / 2).parts)
+    assert largest > 8 * 2000 * 5 * 40
