@@ -16,6 +16,11 @@ Array: TypeAlias = Any
 
 Device: TypeAlias = Literal["cpu", "cuda"]
 
+INSTALL_GPU_EXTRA = (
+    'Install this package with its cuda13 extra, as in pip install ".[cuda13]", or cuda12 for a '
+    "CUDA 12 driver"
+)
+
 _DEFAULT_SHARED_BYTES = 32 * 1024
 _RAISING_SHARED = threading.Lock()
 
@@ -82,8 +87,7 @@ def cuda_backend() -> Backend:
         cupy = import_module("cupy")
     except ImportError as error:
         raise NoGpuError(
-            f"CuPy cannot be imported ({error}). Install this package with its cuda13 extra, "
-            'as in pip install ".[cuda13]", or cuda12 for a CUDA 12 driver; or use device="cpu".'
+            f'CuPy cannot be imported ({error}). {INSTALL_GPU_EXTRA}; or use device="cpu".'
         ) from error
     try:
         # Compiles and runs a kernel, so a missing toolkit shows here and not in mid-run.

@@ -40,6 +40,10 @@ def is_estimator(value: Any) -> bool:
     return hasattr(value, "get_params") and not isinstance(value, type)
 
 
+def is_sampler(step: Any) -> bool:
+    return hasattr(step, "fit_resample")
+
+
 def last_step(estimator: Any) -> Any:
     """The model at the end of a pipeline, or the estimator itself."""
     while getattr(estimator, "steps", None):
@@ -75,7 +79,7 @@ def fit_arguments(estimator: Any, per_row: Mapping[str, np.ndarray]) -> dict[str
 
 def fit_step(step: Any, X: Any, y: Any, per_row: Mapping[str, np.ndarray]) -> tuple[Any, Any]:
     """Fit a step before the model as a pipeline would. Returns the next step's X and y."""
-    if hasattr(step, "fit_resample"):
+    if is_sampler(step):
         return step.fit_resample(X, y)
     arguments = fit_arguments(step, per_row)
     if arguments and isinstance(step, _SIDE_BY_SIDE):

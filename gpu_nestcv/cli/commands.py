@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +61,7 @@ def plan(options: RunOptions) -> None:
     with _prepared(options, read_data(options)) as job:
         priced = _priced(job, with_model=not options.no_model)
     if options.as_json:
-        counts = {"fits": priced.fits, "solves": priced.solves}
-        console.show(json.dumps(asdict(priced) | counts | roles(job.data)))
+        console.show(json.dumps(priced.to_dict() | roles(job.data)))
     else:
         facts = job.facts | hint(options, job.data)
         console.show(f"{console.aligned(facts)}\n\n{_in_words(priced)}")

@@ -7,4 +7,5 @@
 - `threads` runs batches here, helped by `processes`; or `remote` sends them in `parcels` to each
   `remote_worker` that meets the `requirements`.
 - `worker` takes a unit through `prefixes` and its sweep, and `reports` scores it.
+- `plan` gives the account of all this, and `estimate` times a sample of it.
 """

@@ -12,7 +12,7 @@ from typing import Any
 
 import joblib
 
-from gpu_nestcv.backend import NoGpuError
+from gpu_nestcv.backend import INSTALL_GPU_EXTRA, NoGpuError
 from gpu_nestcv.engine.machines import ClusterError, survey
 
 _LOOPBACK = "127.0.0.1"
@@ -38,10 +38,7 @@ def gpu_cluster(
     try:
         import dask_cuda
     except ImportError as error:
-        raise NoGpuError(
-            f"Dask-CUDA cannot be imported ({error}). Install this package with its cuda13 "
-            'extra, as in pip install ".[cuda13]", or cuda12 for a CUDA 12 driver.'
-        ) from error
+        raise NoGpuError(f"Dask-CUDA cannot be imported ({error}). {INSTALL_GPU_EXTRA}.") from error
     from distributed import Client
 
     chosen = _visible_devices(named)

@@ -23,7 +23,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_random_state
 
-from gpu_nestcv.backend import is_device_array
+from gpu_nestcv.backend import on_host
 from gpu_nestcv.engine.provenance import (
     Literals,
     Uses,
@@ -297,8 +297,7 @@ def _wrapper(value: Any) -> list[Any] | None:
 
 def _table(value: Any) -> list[Any] | None:
     """Arrays and tables by their values, whatever their layout in memory."""
-    if is_device_array(value):
-        value = value.get()
+    value = on_host(value)
     if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
         array = np.asarray(value)
         return [type(value).__name__, str(array.dtype), array.shape, _values(array)]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from gpu_nestcv.engine.reports import Report
 from gpu_nestcv.engine.settings import Settings
@@ -13,7 +14,7 @@ from gpu_nestcv.protocol.requests import Request
 from gpu_nestcv.sweeps import GENERIC, SWEEPS
 from gpu_nestcv.sweeps.base import Cost
 
-_PURPOSES = {"inner": "inner loops", "outer": "outer refits", "flat": "search on all rows"}
+PURPOSES = {"inner": "inner loops", "outer": "outer refits", "flat": "search on all rows"}
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,9 @@ class Plan:
     def solves(self) -> int:
         return sum(part.solves for part in self.parts)
 
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"fits": self.fits, "solves": self.solves}
+
     def __str__(self) -> str:
         nest = f"{self.outer_splits} outer splits"
         if self.inner_splits:
@@ -76,7 +80,7 @@ class Plan:
         for (family, sweep, device, reason), parts in ways.items():
             lines.append(f"  {family}: {sweep} sweep on {device} ({reason})")
             lines += [
-                f"    {_PURPOSES[part.purpose]:<19}{part.fits:>7,} fits in {part.solves:,} solves"
+                f"    {PURPOSES[part.purpose]:<19}{part.fits:>7,} fits in {part.solves:,} solves"
                 for part in parts
             ]
         return "\n".join(lines)
@@ -101,7 +105,7 @@ class Ledger:
         self._add(way, len(report.positions), cost)
 
     def plan(self, nest: Nest, settings: Settings, core_seconds: float) -> Plan:
-        families, purposes = [family.name for family in nest.families], list(_PURPOSES)
+        families, purposes = [family.name for family in nest.families], list(PURPOSES)
         parts = sorted(
             self._parts.values(),
             key=lambda p: (families.index(p.family), -p.fits, purposes.index(p.purpose), p.reason),
@@ -122,7 +126,7 @@ class Ledger:
         )
 
     def _add(self, way: Part, fits: int, cost: Cost) -> None:
-        if fits and way.purpose in _PURPOSES:
+        if fits and way.purpose in PURPOSES:
             so_far = self._parts.get(way, way)
             self._parts[way] = replace(
                 way,

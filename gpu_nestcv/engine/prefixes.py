@@ -12,12 +12,21 @@ from scipy import sparse
 from gpu_nestcv.backend import Backend
 from gpu_nestcv.engine.tables import Tables, as_dense
 from gpu_nestcv.engine.units import Unit
-from gpu_nestcv.fitting import describe_error, fit_arguments, fit_guard, fit_step, single_threaded
-from gpu_nestcv.protocol.candidates import is_sampler
+from gpu_nestcv.fitting import (
+    describe_error,
+    fit_arguments,
+    fit_guard,
+    fit_step,
+    is_sampler,
+    single_threaded,
+)
 from gpu_nestcv.steps import share_key, shared_fit
 from gpu_nestcv.steps.base import Arrays, ArrayStep, Training
 from gpu_nestcv.steps.names import selected_features
 from gpu_nestcv.sweeps.base import Rows
+
+# Past this, a table is sparse for a reason, and the user's estimator is the faster way.
+_DENSIFY_BYTES = 2**30
 
 
 class StepFailed(Exception):
@@ -206,10 +215,6 @@ class Prefixes:
             return Stage(Rows(train), evaluation, np.asarray(y), None, None, fitted, trail)
         evaluation = Rows(step.transform(host.evaluation.copy()))
         return Stage(Rows(train), evaluation, host.y, host.rows, None, fitted, trail)
-
-
-# Past this, a table is sparse for a reason, and the user's estimator is the faster way.
-_DENSIFY_BYTES = 2**30
 
 
 def _sides(stage: Stage) -> Sequence[Rows]:

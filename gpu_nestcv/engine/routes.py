@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from numbers import Number
 from typing import Any
 
 from gpu_nestcv.backend import Device
-from gpu_nestcv.protocol.candidates import Candidate
+from gpu_nestcv.protocol.candidates import Candidate, value_key
 from gpu_nestcv.protocol.requests import Request
 from gpu_nestcv.sweeps import GENERIC, SWEEPS
 from gpu_nestcv.sweeps.base import Sweep, invalid_parameters
 from gpu_nestcv.sweeps.cuml import CUML_AS_ASKED, CUML_AS_GIVEN, CUML_WHERE_FAITHFUL
+
+_LAST: tuple[Sweep, Device] = (GENERIC, "cpu")
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Router:
 
     def _invalid(self, model: Any) -> str | None:
         """scikit-learn checks each parameter alone, so a grid needs few of its points checked."""
-        values = {(type(model), name, _identity(value)) for name, value in vars(model).items()}
+        values = {(type(model), name, value_key(value)) for name, value in vars(model).items()}
         if values <= self._valid:
             return None
         if (fault := invalid_parameters(model)) is None:
@@ -90,14 +91,6 @@ def bars_sweeps(request: Request, engine: str) -> str | None:
         if metric.needs_model:
             return f"the scorer {metric.name!r} needs a fitted estimator, unlike a make_scorer"
     return None
-
-
-_LAST: tuple[Sweep, Device] = (GENERIC, "cpu")
-
-
-def _identity(value: Any) -> tuple[type, Any]:
-    """With the type, as 1 may be valid where 1.0 or True is not."""
-    return type(value), value if isinstance(value, Number | str) else id(value)
 
 
 def _on(device: Device, sweeps: list[Sweep]) -> list[tuple[Sweep, Device]]:

@@ -13,8 +13,8 @@ from sklearn.utils.metaestimators import available_if
 from gpu_nestcv.estimators import boosters
 from gpu_nestcv.estimators.base import Sample, Wrapper
 from gpu_nestcv.estimators.early_stopping import EarlyStopping
-from gpu_nestcv.fitting import fit_arguments, fit_step, fit_takes
-from gpu_nestcv.protocol.candidates import flat_steps, is_sampler, with_steps
+from gpu_nestcv.fitting import fit_arguments, fit_step, fit_takes, is_sampler
+from gpu_nestcv.protocol.candidates import flat_steps, with_steps
 
 
 def _has_only_margins(ensemble: FoldEnsemble) -> bool:

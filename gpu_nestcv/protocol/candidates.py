@@ -122,10 +122,6 @@ def with_steps(estimator: Any, steps: Iterator[Any]) -> Any:
     return pipeline
 
 
-def is_sampler(step: Any) -> bool:
-    return hasattr(step, "fit_resample")
-
-
 def seeded_splitter(splitter: Any, seed: int) -> Any:
     """A copy, so that the caller's generator is never advanced, with a seed if it had none."""
     splitter = copy.deepcopy(splitter)
@@ -160,10 +156,10 @@ def _parameter_names(kind: Any) -> frozenset[str]:
 
 
 def _params_key(params: Mapping[str, Any]) -> Hashable:
-    return tuple((name, _value_key(params[name])) for name in sorted(params))
+    return tuple((name, value_key(params[name])) for name in sorted(params))
 
 
-def _value_key(value: Any) -> Hashable:
+def value_key(value: Any) -> Hashable:
     # The type counts: max_features=1 and max_features=1.0 are different models.
     return (type(value), value) if isinstance(value, Number | str) else id(value)
 

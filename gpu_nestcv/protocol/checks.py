@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
-from gpu_nestcv.fitting import fit_takes
-from gpu_nestcv.protocol.candidates import Candidate, is_sampler
+from gpu_nestcv.fitting import fit_takes, is_sampler
+from gpu_nestcv.protocol.candidates import Candidate
 from gpu_nestcv.protocol.data import Dataset
 from gpu_nestcv.protocol.family import Family
 from gpu_nestcv.protocol.features import awkward_columns, check_features

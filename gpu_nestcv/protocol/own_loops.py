@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from gpu_nestcv.backend import CPU
-from gpu_nestcv.fitting import is_estimator, with_parts
-from gpu_nestcv.protocol.candidates import Candidate, CandidateFactory, flat_steps, is_sampler
+from gpu_nestcv.fitting import is_estimator, is_sampler, with_parts
+from gpu_nestcv.protocol.candidates import Candidate, CandidateFactory, flat_steps
 from gpu_nestcv.protocol.data import Dataset, read_dataset
 from gpu_nestcv.protocol.metrics import default_scoring, read_metrics
 from gpu_nestcv.protocol.splits import Split

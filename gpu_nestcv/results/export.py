@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 
 def as_dict(result: Result) -> dict[str, Any]:
-    plan = result.plan
     return plain(
         {
             "metric": result.metric,
@@ -37,7 +36,7 @@ def as_dict(result: Result) -> dict[str, Any]:
             "families": {name: as_dict(family) for name, family in result.families.items()},
             "comparison": _records(result.comparison),
             "design": asdict(result.design),
-            "plan": asdict(plan) | {"fits": plan.fits, "solves": plan.solves},
+            "plan": result.plan.to_dict(),
             "notes": result.notes,
         }
     )

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.base import clone
 
 from gpu_nestcv.backend import on_host
-from gpu_nestcv.fitting import fit_arguments, fit_step
-from gpu_nestcv.protocol.candidates import flat_steps, is_sampler
+from gpu_nestcv.fitting import fit_arguments, fit_step, is_sampler
+from gpu_nestcv.protocol.candidates import flat_steps
 from gpu_nestcv.protocol.own_loops import bind_final_fit, own_searches
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gpu_nestcv.fitting import is_sampler
+
 
 def selected_features(X: Any, trail: Sequence[Any]) -> tuple[str, ...] | None:
     """What the last selector kept. The trail holds fitted steps, and the masks of array forms."""
@@ -16,7 +18,7 @@ def selected_features(X: Any, trail: Sequence[Any]) -> tuple[str, ...] | None:
     names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
     stem = "x"  # for columns that have no names
     for step in trail[: selectors[-1] + 1]:
-        if hasattr(step, "fit_resample"):
+        if is_sampler(step):
             continue
         names = _names_out(step, names, stem)
         stem = type(step).__name__.lower()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+from gpu_nestcv.engine.plan import PURPOSES
 from gpu_nestcv.results import summary
 from gpu_nestcv.results.landscape import landscapes
 from gpu_nestcv.results.report.methods import methods_paragraph
@@ -23,7 +24,6 @@ _MOST_WINNERS = 10
 _MOST_MATRICES = 25
 _MOST_MATRIX_CELLS = 20_000
 _TOP_FEATURES = 20
-_PURPOSES = {"inner": "inner loops", "outer": "outer refits", "flat": "search on all rows"}
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ def _work(result: Result) -> summary.Table:
     ways = [(part.family, part.sweep, part.reason) for part in parts]
     return {
         "Family": [part.family for part in parts],
-        "Stage": [_PURPOSES.get(part.purpose, part.purpose) for part in parts],
+        "Stage": [PURPOSES.get(part.purpose, part.purpose) for part in parts],
         "Sweep": [part.sweep for part in parts],
         "Device": [part.device for part in parts],
         "Fits": [f"{part.fits:,}" for part in parts],

@@ -18,6 +18,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.svm import SVC, SVR
 
 from gpu_nestcv.sweeps.base import Shape, unsupported
+from gpu_nestcv.sweeps.forest.settings import column_count, row_count
 
 
 @dataclass(frozen=True)
@@ -157,10 +158,7 @@ class Forest(Form):
         return "cuML splits on 128 quantile bins, which can miss a tail or a rare class"
 
     def arguments(self, model: Any, facts: Facts) -> dict[str, Any]:
-        def rows(value: Any, least: int) -> int:
-            is_count = isinstance(value, Integral)
-            return max(least, int(value) if is_count else math.ceil(value * facts.rows))
-
+        features = column_count(model.max_features, facts.columns)
         return {
             "n_estimators": int(model.n_estimators),
             "split_criterion": self._CRITERIA[model.criterion],
@@ -168,16 +166,17 @@ class Forest(Form):
             "max_samples": float(model.max_samples or 1.0),
             "max_depth": None if model.max_depth is None else int(model.max_depth),
             # cuML truncates a float32 share, which without the half would often lose a feature.
-            "max_features": min(1.0, (_features(model, facts.columns) + 0.5) / facts.columns),
-            "min_samples_leaf": rows(model.min_samples_leaf, 1),
-            "min_samples_split": rows(model.min_samples_split, 2),
+            "max_features": min(1.0, (features + 0.5) / facts.columns),
+            "min_samples_leaf": max(1, row_count(model.min_samples_leaf, facts.rows)),
+            "min_samples_split": max(2, row_count(model.min_samples_split, facts.rows)),
             "n_bins": min(128, facts.rows),
             "n_streams": 1,  # whole fits run side by side instead
             "random_state": int(model.random_state),
         }
 
     def seconds(self, model: Any, shape: Shape) -> float:
-        per_row = 1e-8 * math.log2(shape.train_rows + 1) * _features(model, shape.columns)
+        features = column_count(model.max_features, shape.columns)
+        per_row = 1e-8 * math.log2(shape.train_rows + 1) * features
         return int(model.n_estimators) * (1e-3 + shape.train_rows * per_row)
 
     def workspace_bytes(self, model: Any, shape: Shape) -> int:
@@ -185,15 +184,6 @@ class Forest(Form):
         outputs = max(1, shape.n_classes)
         histograms = min(nodes, 4096) * 128 * 10 * 8 * outputs
         return histograms + int(model.n_estimators) * nodes * (16 + 4 * outputs)
-
-
-def _features(model: Any, columns: int) -> int:
-    """How many features scikit-learn tries at a split."""
-    given = model.max_features
-    if isinstance(given, Integral):
-        return min(int(given), columns)
-    named = {None: columns, "sqrt": math.sqrt(columns), "log2": math.log2(columns)}
-    return max(1, int(named[given] if given in named else given * columns))
 
 
 class Logistic(Form):

@@ -8,12 +8,9 @@ from importlib import import_module, metadata
 from importlib.util import find_spec
 from typing import Any
 
-from gpu_nestcv.backend import NoGpuError
+from gpu_nestcv.backend import INSTALL_GPU_EXTRA, NoGpuError
 
-_CURE = (
-    'Install this package with its cuda13 extra, as in pip install ".[cuda13]", or cuda12 for a '
-    'CUDA 12 driver; or use engine="auto".'
-)
+_CURE = f'{INSTALL_GPU_EXTRA}; or use engine="auto".'
 _IMPORTING = threading.Lock()
 
 

@@ -50,7 +50,7 @@ def group_models(models: Sequence[Any], rows: int, columns: int) -> list[Group]:
     stops: dict[Growth, dict[int, tuple[int, int, int]]] = {}
     for position, model in enumerate(models):
         depth = UNLIMITED if model.max_depth is None else min(model.max_depth, UNLIMITED)
-        min_split = min(max(2, _row_count(model.min_samples_split, rows)), UNLIMITED)
+        min_split = min(max(2, row_count(model.min_samples_split, rows)), UNLIMITED)
         stop = (int(depth), min_split, int(model.n_estimators))
         stops.setdefault(_growth(model, rows, columns), {})[position] = stop
     return [_group(growth, members) for growth, members in stops.items()]
@@ -77,8 +77,8 @@ def _growth(model: Any, rows: int, columns: int) -> Growth:
     return Growth(
         seed=_seed(model.random_state),
         entropy=model.criterion in ("entropy", "log_loss"),
-        max_features=_column_count(model.max_features, columns),
-        min_leaf=min(_row_count(model.min_samples_leaf, rows), rows),
+        max_features=column_count(model.max_features, columns),
+        min_leaf=min(row_count(model.min_samples_leaf, rows), rows),
         bootstrap=bool(model.bootstrap),
         max_samples=model.max_samples,
         max_samples_is_count=isinstance(model.max_samples, Integral),
@@ -93,11 +93,13 @@ def _seed(random_state: Any) -> int:
     return int(copy.deepcopy(check_random_state(random_state)).randint(UNLIMITED))
 
 
-def _row_count(value: Any, rows: int) -> int:
+def row_count(value: Any, rows: int) -> int:
+    """What a `min_samples_leaf` or `min_samples_split` comes to."""
     return int(value) if isinstance(value, Integral) else math.ceil(value * rows)
 
 
-def _column_count(value: Any, columns: int) -> int:
+def column_count(value: Any, columns: int) -> int:
+    """How many features a `max_features` lets scikit-learn try at a split."""
     if value is None:
         return columns
     if isinstance(value, str):
