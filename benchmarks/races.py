@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -36,6 +37,7 @@ def race(name: str, source: Source, device: str, *, with_peers: bool) -> dict[st
     entry: dict[str, Any] = {"title": work.title, "target": work.target, "device": device}
     entry |= {"shape": list(table[0].shape), "seconds": seconds, "score": result.score}
     entry["sweeps"] = sorted({part.sweep for part in result.plan.parts})
+    print(f"{name}: {seconds:.3g} s; now the rivals", file=sys.stderr, flush=True)
     entry["most_seconds"] = work.most_seconds
     if device == "cuda":
         entry["scikit-learn"] = _on_a_sample(peers.scikit_learn, work, table)
