@@ -19,6 +19,7 @@ from sklearn.svm import SVC, SVR
 
 from gpu_nestcv.sweeps.base import Shape, unsupported
 from gpu_nestcv.sweeps.forest.settings import column_count, row_count
+from gpu_nestcv.sweeps.linear.logistic import penalty_strength
 
 
 @dataclass(frozen=True)
@@ -226,13 +227,6 @@ class Logistic(Form):
 
     def workspace_bytes(self, model: Any, shape: Shape) -> int:
         return 8 * max(1, shape.n_classes) * (2 * shape.train_rows + 20 * shape.columns)
-
-
-def penalty_strength(model: Any) -> float:
-    """From scikit-learn 1.10 it is `alpha`, and an unset `C` is a string."""
-    if getattr(model, "penalty", "l2") is None:
-        return 0.0
-    return 1 / float(model.C) if isinstance(model.C, Real) else float(model.alpha)
 
 
 def _l1_share(model: Any) -> float | None:

@@ -88,7 +88,7 @@ class LogisticSweep(Sweep):
             scores = by_users_fit(models[0], problem, resources)
             declined = {0: UNCONVERGED} if scores is None else {}
         else:
-            alphas = np.array([_alpha(model) for model in models])
+            alphas = np.array([penalty_strength(model) for model in models])
             with np.errstate(over="ignore", invalid="ignore"):
                 loss = LogLoss(problem, weights, outputs, resources)
                 fit = by_replay if replayed else by_newton
@@ -105,7 +105,7 @@ def _has_c(model: Any) -> bool:
     return not isinstance(getattr(model, "C", ""), str)
 
 
-def _alpha(model: Any) -> float:
+def penalty_strength(model: Any) -> float:
     if getattr(model, "penalty", "l2") is None:
         return 0.0
     return 1 / float(model.C) if _has_c(model) else float(model.alpha)
