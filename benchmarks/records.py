@@ -47,6 +47,7 @@ def enter(name: str, gpu: str | None, section: str, key: str, entry: Any) -> Non
         raise SystemExit(f"{path.name} is a record of other hardware. Choose another name.")
     record = {"gpu": gpu, **record, **_machine()}
     record.setdefault(section, {})[key] = _rounded(entry)
+    FOLDER.mkdir(exist_ok=True)
     path.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
 
 

@@ -62,9 +62,9 @@ def test_a_rehearsal_cannot_be_recorded():
 
 
 def test_a_record_keeps_to_its_hardware(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "FOLDER", tmp_path)
+    monkeypatch.setattr(records, "FOLDER", tmp_path / "results")
     records.enter("cpu", None, "checks", "demo", [])
-    record = json.loads((tmp_path / "cpu.json").read_text())
+    record = json.loads((tmp_path / "results" / "cpu.json").read_text())
     assert record["gpu"] is None and "scikit-learn" in record["versions"]
     with pytest.raises(SystemExit, match="other hardware"):
         records.enter("cpu", "A card", "checks", "demo", [])
