@@ -71,11 +71,12 @@ def _in_full(work: Workload, table: Table, result: Result) -> dict[str, Any]:
     )
     way = "parallel candidates" if n_jobs > 1 else "threads inside each fit"
     if rest := splits[1:]:
-        more, others = _nest(work.search(n_jobs=n_jobs), table, rest)
+        more, others = _nest(peers.scikit_learn(work, n_jobs), table, rest)
         seconds, scores = seconds + more, [*scores, *others]
     # With short fits, a task for each outer split can win.
     if rest and seconds / result.plan.fits < 0.02:
-        outer = timed(lambda: cross_val_score(work.search(), *table, cv=splits, n_jobs=-1))[0]
+        serial = peers.scikit_learn(work, -1).set_params(n_jobs=1)  # one thread for each fit
+        outer = timed(lambda: cross_val_score(serial, *table, cv=splits, n_jobs=-1))[0]
         seconds, way = min((seconds, way), (outer, "parallel outer splits"))
     gap = abs(result.score - float(np.mean(scores)))
     return {"seconds": seconds, "way": way, "score_gap": gap}

@@ -1,7 +1,9 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
+from sklearn.datasets import load_breast_cancer
 
 from benchmarks import hardware, manual, races, records
 from benchmarks.__main__ import main
@@ -25,6 +27,26 @@ def test_a_race_checks_agreement_before_it_times(quick, monkeypatch, capsys):
     monkeypatch.setattr(races, "ours", lambda w, t, *a, **k: honest(w, (t[0], t[1][::-1]), *a, **k))
     assert main(arguments) == 1
     assert "Disagreement" in capsys.readouterr().out
+
+
+def test_the_baseline_never_starts_more_threads_than_cores(quick, monkeypatch):
+    pytest.importorskip("lightgbm")
+    ways = []
+
+    def nest(search, table, splits):
+        ways.append((search.n_jobs, search.estimator.n_jobs))
+        return 1 / search.n_jobs, [1.0] * len(splits)
+
+    def outer_splits(search, *table, **options):
+        ways.append((2, search.estimator.n_jobs))
+
+    monkeypatch.setattr(races.joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr(races, "_nest", nest)
+    monkeypatch.setattr(races, "cross_val_score", outer_splits)
+    work = races.replace(races.WORKLOADS["lightgbm"], grid={"n_estimators": [2]})
+    result = SimpleNamespace(score=1.0, plan=SimpleNamespace(fits=1000))
+    races._in_full(work, load_breast_cancer(return_X_y=True), result)
+    assert set(ways) == {(1, -1), (2, 1)}
 
 
 def test_the_gpu_races_rehearsed_under_emulation(emulated_cuda, quick, monkeypatch, capsys):
