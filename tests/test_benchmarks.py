@@ -40,7 +40,7 @@ def test_the_baseline_never_starts_more_threads_than_cores(quick, monkeypatch):
     def outer_splits(search, *table, **options):
         ways.append((2, search.estimator.n_jobs))
 
-    monkeypatch.setattr(races.joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr(races.joblib, "cpu_count", lambda **_: 2)
     monkeypatch.setattr(races, "_nest", nest)
     monkeypatch.setattr(races, "cross_val_score", outer_splits)
     work = races.replace(races.WORKLOADS["lightgbm"], grid={"n_estimators": [2]})
