@@ -91,6 +91,7 @@ def permutation_test(
     )
     preferences = Preferences(device, engine, n_jobs, max_memory, client, None, progress)
     nest, planner, settings = prepare(question, preferences, times=n_permutations + 1)
+    nest = replace(nest, keeps_predictions=False)
     shuffler = Shuffler(nest.data, random_state)
     together, scores = _how_many_together(nest, planner, settings), list[float]()
     with progress_bar(progress, n_permutations + 1) as advance:

@@ -47,9 +47,10 @@ class FamilyRun:
         return np.array([refit.scores[0, 0, 0] for refit in self.refits])
 
     def pooled_scores(self, metrics: Sequence[Metric], data: Dataset) -> dict[str, float]:
-        parts, scores = [refit.predictions[0, 0] for refit in self.refits], {}
+        scores = {}
         for metric in metrics:
             if metric.is_pooled:
+                parts = [refit.predictions[0, 0] for refit in self.refits]
                 scores[metric.name], cause = pooled_score(metric, parts, data)
                 if cause:
                     raise ValueError(f"The pooled predictions cannot be scored: {cause}")

@@ -59,6 +59,7 @@ class Nest:
     outer: tuple[Split, ...]
     inner: tuple[tuple[Split, ...], ...] = ()  # for each outer split; empty if nothing is tuned
     flat: tuple[Split, ...] = ()  # the inner splitter on all rows; empty without a final search
+    keeps_predictions: bool = True  # of the outer splits, even where no metric needs them
     _given: dict[Split, Candidate] = field(default_factory=dict, init=False)
 
     @property
@@ -152,7 +153,7 @@ class Nest:
             (winner,),
             (split,),
             self.outer_metrics,
-            keep_predictions=True,
+            keep_predictions=self.keeps_predictions or any(m.is_pooled for m in self.outer_metrics),
             as_given=not family.is_search,
         )
 
