@@ -1,4 +1,4 @@
-"""From a matrix product to distances, and on to Gram values, in float64. Twin of cuda/gram.cu."""
+"""From a matrix product to distances, and on to Gram values. Twin of cuda/gram.cu."""
 
 import numpy as np
 from numba import njit

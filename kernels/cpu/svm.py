@@ -126,6 +126,16 @@ def solve_path(path: Path, scratch: np.ndarray, stop: np.ndarray) -> None:
                 allowed = path.max_iterations // 10  # a larger C is harder still
 
 
+@njit(cache=True, nogil=True, **_OPTIONS)
+def subtract_rows(base: np.ndarray, gram: Gram, changes: np.ndarray, gradient: np.ndarray) -> None:
+    """gradient -= changes @ K, with the solver's own values of K. `base` is float32, and spoilt."""
+    _to_gram(base.reshape(-1), gram)
+    for i in range(len(changes)):
+        change = changes[i]
+        for t in range(len(gradient)):
+            gradient[t] -= change * base[i, t]
+
+
 @_jit
 def _solve(
     path: Path,

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_nestcv.backend import Array, Backend, Device
 from gpu_nestcv.kernels.cpu import gram as cpu
-from gpu_nestcv.kernels.cpu.svm import RBF, Gram
+from gpu_nestcv.kernels.cpu.svm import RBF, Gram, subtract_rows
 from gpu_nestcv.sweeps.base import Resources
 
 _THREADS = 256
@@ -36,8 +36,8 @@ class Points:
 class Room:
     """Memory for one tile after another. Fresh pages for each would cost as much as its sums."""
 
-    def __init__(self, backend: Backend, entries: int) -> None:
-        self._memory = backend.xp.empty(entries)
+    def __init__(self, backend: Backend, entries: int, dtype: type = np.float64) -> None:
+        self._memory = backend.xp.empty(entries, dtype)
 
     def shaped(self, rows: int, columns: int) -> Array:
         return self._memory[: rows * columns].reshape(rows, columns)
@@ -49,17 +49,15 @@ class Space:
 
     backend: Backend
     has_distances: bool
-    is_float32: bool = False  # products at twice the speed, as exact as a float32 Gram matrix
 
     def between(self, left: Points, right: Points, room: Room) -> Array:
+        """In the type of `room`. float32 is twice as fast, and as exact as a stored base."""
         tile = room.shaped(len(left), len(right))
-        if self.is_float32:
-            tile[...] = left.values.astype(np.float32) @ right.values.astype(np.float32).T
-        else:
-            self.backend.xp.matmul(left.values, right.values.T, out=tile)
+        first, second = (side.values.astype(tile.dtype, copy=False) for side in (left, right))
+        self.backend.xp.matmul(first, second.T, out=tile)
         if not self.has_distances:
             return tile
-        doubt = np.float64(1 / 16 if self.is_float32 else 1e-6)
+        doubt = np.float64(1 / 16 if tile.dtype == np.float32 else 1e-6)
         args = (tile, left.values, right.values, left.norms, right.norms, doubt)
         if self.backend.is_cuda:
             sizes = map(np.int64, (*tile.shape, left.values.shape[1]))
@@ -84,6 +82,23 @@ class Space:
 
         resources.map(fill_strip, range(0, n, side)[::-1])
         return base
+
+    def subtract_sums(
+        self, sources: Points, changes: Array, targets: Points, gram: Gram, gradient: Array
+    ) -> None:
+        """gradient -= changes @ K(sources, targets), for a tile's width of targets."""
+        backend, side = self.backend, tile_side(self.backend.device)
+        entries = min(len(sources), side) * len(targets)
+        # A GPU may be set to round float32 products further.
+        room = Room(backend, entries, np.float64 if backend.is_cuda else np.float32)
+        for first in range(0, len(sources), side):
+            rows = slice(first, first + side)
+            base = self.between(sources[rows], targets, room)
+            if backend.is_cuda:
+                every = backend.xp.arange(len(base))
+                gradient -= changes[rows] @ self.values(base, every, gram, Room(backend, entries))
+            else:
+                subtract_rows(base, gram, changes[rows], gradient)
 
     def values(self, base: Array, rows: Array, gram: Gram, room: Room) -> Array:
         """Of some rows of a tile. In float64 and with no floor, as ranking distant points needs."""

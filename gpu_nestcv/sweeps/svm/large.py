@@ -7,7 +7,6 @@ changes reach the whole gradient through matrix products, tile by tile.
 from __future__ import annotations
 
 from collections.abc import Generator, Hashable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from gpu_nestcv.backend import Array, Device
 from gpu_nestcv.kernels.cpu.svm import Path
 from gpu_nestcv.sweeps.base import Cost, Outcome, Problem, Resources, Shape
-from gpu_nestcv.sweeps.svm.gram import Points, Room, tile_side
+from gpu_nestcv.sweeps.svm.gram import Points, tile_side
 from gpu_nestcv.sweeps.svm.job import Job
 from gpu_nestcv.sweeps.svm.solver import solve_paths
 from gpu_nestcv.sweeps.svm.sweep import SvmSweep, guess_seconds, job_bytes, solver_bytes
@@ -141,18 +140,14 @@ class _Pair:
         return part
 
     def _apply(self, sources: Points, changes: Array) -> None:
-        # Nearly all the time goes here. A GPU may be set to round float32 products further.
-        space = replace(self._space, is_float32=not self._backend.is_cuda)
-        side = tile_side(self._backend.device)
+        """Nearly all the time goes here."""
+        side, gram = tile_side(self._backend.device), self._path.gram
 
         def update(start: int) -> None:
             self._resources.raise_if_stopped()
-            rows, entries = slice(start, start + side), min(len(self._points), side) ** 2
-            for_base, for_values = (Room(self._backend, entries) for _ in range(2))
-            for first in range(0, len(sources), side):
-                base = space.between(sources[first : first + side], self._points[rows], for_base)
-                values = space.values(base, self._xp.arange(len(base)), self._path.gram, for_values)
-                self._gradient[rows] -= changes[first : first + side] @ values
+            rows = slice(start, start + side)
+            targets, gradient = self._points[rows], self._gradient[rows]
+            self._space.subtract_sums(sources, changes, targets, gram, gradient)
 
         self._resources.map(update, range(0, len(self._points), side))
 
