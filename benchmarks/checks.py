@@ -53,7 +53,7 @@ def dask(source: Source) -> Iterator[Figure]:
         ways = partial(run, n_jobs=2), partial(run, client=client)
         if ways[0]().score != ways[1]().score:
             raise Disagreement("workers and threads give different scores")
-        threads, workers = in_turns(*ways, turns=3)
+        threads, workers = in_turns(*ways)
     yield Figure("Two Dask workers against two threads: speed", threads / workers, "x", 0.85)
 
 

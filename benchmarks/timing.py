@@ -29,7 +29,7 @@ def warm(function: Callable[[], T]) -> tuple[float, T]:
     return statistics.median(timed(function)[0] for _ in range(5 if seconds < 1 else 3)), value
 
 
-def in_turns(*functions: Callable[[], Any], turns: int = 5) -> list[float]:
+def in_turns(*functions: Callable[[], Any], turns: int = 15) -> list[float]:
     """Medians for calls that are close, taken alternately so that drift hits all alike."""
     times = [[timed(function)[0] for function in functions] for _ in range(turns + 1)]
     return [statistics.median(column) for column in zip(*times[1:], strict=True)]
