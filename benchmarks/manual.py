@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,7 +35,7 @@ def describe(section: str, name: str, entry: Any) -> str:
 
 
 def _blocks(name: str | None, record: dict[str, Any]) -> Iterator[str]:
-    races = _measured(record.get("races", {}))
+    races = dict(sorted(_measured(record.get("races", {})).items(), key=lambda r: r[1]["title"]))
     if name:
         yield f"## {record['gpu'] or 'No GPU'}, {record['cores']} cores"
         versions = ", ".join(f"{package} {v}" for package, v in record["versions"].items())
@@ -74,9 +76,11 @@ def _race(race: dict[str, Any]) -> dict[str, str]:
         "scikit-learn": _rival_time(race["scikit-learn"]),
         "gpu_nestcv": f"{_short(race['seconds'])} s",
         "Ratio": f"**{_short(_ratio(race))}x**",
-        "Target": f"{race['target']:g}x" + ("" if _ratio(race) >= race["target"] else ", missed"),
+        "Target": "",
         "Score gap": f"{race['scikit-learn']['score_gap']:.1g}",
     }
+    if target := race["target"]:
+        row["Target"] = f"{target:g}x" + ("" if _ratio(race) >= target else ", missed")
     if most := race["most_seconds"]:
         row["Target"] += f"; under {most:g} s" + ("" if race["seconds"] < most else ", missed")
     if "cpu_seconds" in race:
@@ -96,7 +100,8 @@ def _peers(race: dict[str, Any]) -> Iterator[dict[str, str]]:
     for name, peer in race.get("peers", {}).items():
         row = {"Work": race["title"], "Peer": name}
         if "not_measured" in peer:
-            yield row | {"Its time": f"not measured ({peer['not_measured'][:90]})"}
+            cause = textwrap.shorten(peer["not_measured"], 70, placeholder="...")
+            yield row | {"Its time": f"not measured ({cause})"}
         else:
             lead = peer["seconds"] / race["seconds"]
             yield row | {
@@ -153,7 +158,7 @@ def _chart(races: dict[str, Any], path: Path) -> None:
     figure = Figure(figsize=(8, 0.9 + 0.3 * len(ranked)), layout="constrained")
     axes = figure.subplots()
     axes.barh(titles, ratios, color="#2f6fb0", height=0.6)
-    targets = [race["target"] for race in ranked]
+    targets = [race["target"] or math.nan for race in ranked]
     axes.scatter(targets, titles, marker="|", s=200, color="#c2410c", label="Target", zorder=3)
     for row, (ratio, target) in enumerate(zip(ratios, targets, strict=True)):
         axes.text(1.08 * max(ratio, target), row, f"{_short(ratio)}x", va="center")

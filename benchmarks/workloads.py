@@ -30,7 +30,7 @@ class Workload:
     table: Callable[[Source], Table]
     model: Callable[[], Any]
     grid: Any
-    target: float
+    target: float | None
     most_seconds: float | None = None
     tolerance: float = 0.005  # for the gap between our scores and scikit-learn's
     outer: Any = FOLDS
@@ -182,6 +182,16 @@ WORKLOADS = {
         Ridge,
         {"alpha": np.geomspace(1e-2, 1e5, 20)},
         150,
+        tolerance=1e-9,
+        has_threads=True,
+    ),
+    "ridge-short": Workload(
+        "Ridge, 10,000 x 100",
+        "ridge",
+        lambda s: s.values(10_000, 100),
+        Ridge,
+        {"alpha": np.geomspace(1e-2, 1e5, 20)},
+        None,  # here for himalaya, whose memory grows with the square of the rows
         tolerance=1e-9,
         has_threads=True,
     ),
