@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
@@ -70,15 +71,21 @@ class Space:
         """The whole symmetric matrix, in float32."""
         n, side = len(points), tile_side(self.backend.device)
         base = self.backend.xp.empty((n, n), np.float32)
+        spare: SimpleQueue[Room] = SimpleQueue()  # as many as there were threads at once
 
         def fill_strip(top: int) -> None:
             resources.raise_if_stopped()
-            rows, room = slice(top, top + side), Room(self.backend, min(n, side) ** 2)
+            try:
+                room = spare.get_nowait()
+            except Empty:
+                room = Room(self.backend, min(n, side) ** 2)
+            rows = slice(top, top + side)
             for left in range(0, top + 1, side):
                 columns = slice(left, left + side)
-                base[rows, columns] = self.between(points[rows], points[columns], room)
+                base[rows, columns] = tile = self.between(points[rows], points[columns], room)
                 if left < top:
-                    base[columns, rows] = base[rows, columns].T
+                    base[columns, rows] = tile.T
+            spare.put(room)
 
         resources.map(fill_strip, range(0, n, side)[::-1])
         return base
