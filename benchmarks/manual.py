@@ -154,16 +154,15 @@ def _chart(races: dict[str, Any], path: Path) -> None:
     from matplotlib.figure import Figure
 
     ranked = sorted(races.values(), key=_ratio)
-    titles, ratios = [race["title"] for race in ranked], [*map(_ratio, ranked)]
+    ratios = [*map(_ratio, ranked)]
+    titles = [f"{race['title']}:  {_short(_ratio(race))}x" for race in ranked]
     figure = Figure(figsize=(8, 0.9 + 0.3 * len(ranked)), layout="constrained")
     axes = figure.subplots()
     axes.barh(titles, ratios, color="#2f6fb0", height=0.6)
     targets = [race["target"] or math.nan for race in ranked]
     axes.scatter(targets, titles, marker="|", s=200, color="#c2410c", label="Target", zorder=3)
-    for row, (ratio, target) in enumerate(zip(ratios, targets, strict=True)):
-        axes.text(1.08 * max(ratio, target), row, f"{_short(ratio)}x", va="center")
     axes.set(
-        xscale="log", xlim=(0.5, 2 * max(*ratios, *targets)), xlabel="Times scikit-learn's speed"
+        xscale="log", xlim=(0.5, 1.3 * max(*ratios, *targets)), xlabel="Times scikit-learn's speed"
     )
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.spines[["top", "right"]].set_visible(False)
