@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, make_classification, make_regression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import pairwise_kernels, roc_auc_score
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC, SVR
 
 from gpu_nestcv.backend import CPU
 from gpu_nestcv.kernels.cpu.gram import rbf_values
 from gpu_nestcv.sweeps.base import Cancelled, Resources, Shape
-from gpu_nestcv.sweeps.svm import LargeSvmSweep, SvmSweep, job, solver
+from gpu_nestcv.sweeps.svm import LargeSvmSweep, SvmSweep, job, large, solver
 from tests.sweeps.tools import make_problem, run_sweep
 
 BOTH = pytest.mark.parametrize("sweep", [SvmSweep(), LargeSvmSweep()], ids=lambda s: s.name)
@@ -183,6 +183,18 @@ def test_extreme_settings_by_working_sets(gamma):
     X, y = load_breast_cancer(return_X_y=True)
     X, models = scale(X), [SVC(C=2.0**c, gamma=gamma) for c in (5, 10, 15)]
     agree(models, X[:300], y[:300], X[300:], sweep=LargeSvmSweep(), atol=0.02)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+@pytest.mark.parametrize("size", [1, 1e6])
+def test_rounding_moves_a_large_gradient_by_less_than_tol(kernel, size):
+    resources, model = Resources(CPU, 2**30), SVC(kernel=kernel, gamma=0.1)
+    whole = job.Job(make_problem(CPU, [model], *classes(400)), resources)
+    pair = large._Pair(whole.training, whole.paths(None)[0], 0, resources)
+    changes, X = size * np.random.default_rng(0).normal(size=400), pair._points.values
+    gram = pairwise_kernels(X, metric=kernel, filter_params=True, gamma=0.1, coef0=0)
+    pair._apply(pair._points, changes)
+    np.testing.assert_allclose(pair._gradient, pair._targets - changes @ gram, 0, model.tol)
 
 
 def test_equal_rows_are_solved_as_one_of_their_whole_weight(backend):

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpu_nestcv.backend import Array, Backend, Device
 from gpu_nestcv.kernels.cpu import gram as cpu
-from gpu_nestcv.kernels.cpu.svm import RBF, Gram, subtract_rows
+from gpu_nestcv.kernels.cpu.svm import RBF, Gram
 from gpu_nestcv.sweeps.base import Resources
 
 _THREADS = 256
@@ -52,7 +52,7 @@ class Space:
     has_distances: bool
 
     def between(self, left: Points, right: Points, room: Room) -> Array:
-        """In the type of `room`. float32 is twice as fast, and as exact as a stored base."""
+        """In the type of `room`. float32 is twice as fast."""
         tile = room.shaped(len(left), len(right))
         first, second = (side.values.astype(tile.dtype, copy=False) for side in (left, right))
         self.backend.xp.matmul(first, second.T, out=tile)
@@ -89,23 +89,6 @@ class Space:
 
         resources.map(fill_strip, range(0, n, side)[::-1])
         return base
-
-    def subtract_sums(
-        self, sources: Points, changes: Array, targets: Points, gram: Gram, gradient: Array
-    ) -> None:
-        """gradient -= changes @ K(sources, targets), for a tile's width of targets."""
-        backend, side = self.backend, tile_side(self.backend.device)
-        entries = min(len(sources), side) * len(targets)
-        # A GPU may be set to round float32 products further.
-        room = Room(backend, entries, np.float64 if backend.is_cuda else np.float32)
-        for first in range(0, len(sources), side):
-            rows = slice(first, first + side)
-            base = self.between(sources[rows], targets, room)
-            if backend.is_cuda:
-                every = backend.xp.arange(len(base))
-                gradient -= changes[rows] @ self.values(base, every, gram, Room(backend, entries))
-            else:
-                subtract_rows(base, gram, changes[rows], gradient)
 
     def values(self, base: Array, rows: Array, gram: Gram, room: Room) -> Array:
         """Of some rows of a tile. In float64 and with no floor, as ranking distant points needs."""

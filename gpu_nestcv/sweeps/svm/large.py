@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 
 from gpu_nestcv.backend import Array, Device
-from gpu_nestcv.kernels.cpu.svm import Path
+from gpu_nestcv.kernels.cpu.svm import RBF, Path, subtract_rows
 from gpu_nestcv.sweeps.base import Cost, Outcome, Problem, Resources, Shape
-from gpu_nestcv.sweeps.svm.gram import Points, tile_side
+from gpu_nestcv.sweeps.svm.gram import Points, Room, tile_side
 from gpu_nestcv.sweeps.svm.job import Job
 from gpu_nestcv.sweeps.svm.solver import solve_paths
 from gpu_nestcv.sweeps.svm.sweep import SvmSweep, guess_seconds, job_bytes, solver_bytes
 from gpu_nestcv.sweeps.svm.training import Training
 
+_FLOAT32_STEP = float(np.finfo(np.float32).eps)
 _MAX_WORKING_SET = 3072
 _MAX_VISITS = 200  # how often, on average, a variable may be in the working set for one C
 
@@ -141,15 +142,34 @@ class _Pair:
 
     def _apply(self, sources: Points, changes: Array) -> None:
         """Nearly all the time goes here."""
-        side, gram = tile_side(self._backend.device), self._path.gram
+        backend, space, gram = self._backend, self._space, self._path.gram
+        side, is_narrow = tile_side(backend.device), self._can_use_float32(changes)
+        entries = min(len(self._points), side) ** 2
 
         def update(start: int) -> None:
             self._resources.raise_if_stopped()
             rows = slice(start, start + side)
             targets, gradient = self._points[rows], self._gradient[rows]
-            self._space.subtract_sums(sources, changes, targets, gram, gradient)
+            for_base = Room(backend, entries, np.float32 if is_narrow else np.float64)
+            for_values = Room(backend, 0 if is_narrow else entries)
+            for first in range(0, len(sources), side):
+                some = slice(first, first + side)
+                base = space.between(sources[some], targets, for_base)
+                if is_narrow:
+                    subtract_rows(base, gram, changes[some], gradient)
+                else:
+                    every = self._xp.arange(len(base))
+                    gradient -= changes[some] @ space.values(base, every, gram, for_values)
 
         self._resources.map(update, range(0, len(self._points), side))
+
+    def _can_use_float32(self, changes: Array) -> bool:
+        """Whether its rounding moves the gradient by less than `tol`. A GPU may round further."""
+        if self._backend.is_cuda:
+            return False
+        gram, longest = self._path.gram, self._points.norms.max()
+        peak = 1 if gram.degree == RBF else (gram.gamma * longest + gram.coef0) ** gram.degree
+        return bool(_FLOAT32_STEP * peak * np.linalg.norm(changes) < self._path.tol)
 
     def _slopes(self, strength: float) -> tuple[Array, Array]:
         """What each variable gains by rising, and loses by falling."""
