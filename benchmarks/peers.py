@@ -17,10 +17,14 @@ _MODULES = {"svm": "svm", "large-svm": "svm", "forest": "ensemble", "neighbors":
 
 
 def scikit_learn(work: Workload, n_jobs: int) -> Any:
-    search = work.search(n_jobs=n_jobs)
-    if work.family == "boosting":  # LightGBM would start a thread for each core in each process
-        search.set_params(estimator__n_jobs=1 if n_jobs != 1 else -1)
-    return search
+    return work.search(n_jobs=n_jobs).set_params(estimator=_model(work, n_jobs))
+
+
+def _model(work: Workload, search_jobs: int) -> Any:
+    """The cores go to the search or to each fit, never to both."""
+    if work.family in ("boosting", "forest"):
+        return work.model().set_params(n_jobs=-1 if search_jobs == 1 else 1)
+    return work.model()
 
 
 def intelex(work: Workload, n_jobs: int) -> Any:
@@ -31,7 +35,7 @@ def intelex(work: Workload, n_jobs: int) -> Any:
 def dask_ml(work: Workload, n_jobs: int) -> Any:
     from dask_ml.model_selection import GridSearchCV
 
-    return GridSearchCV(work.model(), work.grid, cv=work.inner, n_jobs=n_jobs)
+    return GridSearchCV(_model(work, n_jobs), work.grid, cv=work.inner, n_jobs=n_jobs)
 
 
 def path_estimator(work: Workload, n_jobs: int, solver: str = "lbfgs") -> Any:

@@ -173,7 +173,14 @@ WORKLOADS = {
         peers=("dask-ml",),
     ),
     "forest": Workload(
-        "Forest, spambase", "forest", Source.spambase, forest, FOREST_GRID, 50, tolerance=0.01
+        "Forest, spambase",
+        "forest",
+        Source.spambase,
+        forest,
+        FOREST_GRID,
+        50,
+        tolerance=0.01,
+        has_threads=True,
     ),
     "ridge": Workload(
         "Ridge, 100,000 x 100",
