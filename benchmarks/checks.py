@@ -115,6 +115,34 @@ def million_rows(source: Source) -> Iterator[Figure]:
         yield Figure(f"{title}: time against 100,000 rows", long["seconds"] / short["seconds"], "x")
 
 
+def _csv_loader(path: Path, is_ours: bool) -> Callable[[], Any]:
+    from pyarrow.csv import read_csv
+
+    from gpu_nestcv.cli.options import Question
+    from gpu_nestcv.cli.roles import read_data
+
+    if is_ours:
+        return partial(read_data, Question(file=path, target="target"))
+    return partial(read_csv, path)
+
+
+def csv(source: Source) -> Iterator[Figure]:
+    import pyarrow
+    from pyarrow.csv import write_csv
+
+    X, y = source.classes(1_000_000, 50)
+    columns = {f"x{number}": column for number, column in enumerate(X.T)} | {"target": y}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        write_csv(pyarrow.table(columns), path)
+        turns = [[fresh(_csv_loader, path, is_ours) for is_ours in (False, True)] for _ in range(3)]
+    ratio = np.median([own["seconds"] / reader["seconds"] for reader, own in turns])
+    added = max(own["added"] for _, own in turns) * 2**20
+    title = "Loading a 1,000,000 x 50 CSV file"
+    yield Figure(f"{title}: time against Arrow's reader", float(ratio), "x", at_most=2)
+    yield Figure(f"{title}: added memory against the array", added / X.nbytes, "x", at_most=3)
+
+
 def simulation(source: Source) -> Iterator[Figure]:
     """The real planner and a real cluster, but every solve is a sleep of its predicted cost."""
     spans: list[tuple[float, float]] = []
@@ -191,6 +219,7 @@ CHECKS: dict[str, Callable[[Source], Iterator[Figure]]] = {
         permutations,
         planning,
         million_rows,
+        csv,
         simulation,
         estimates,
     )
